@@ -1,0 +1,52 @@
+"""PyG's own decoder, seen as factors."""
+
+from typing import Any
+
+from torch import Tensor
+from torch_geometric.nn import InnerProductDecoder
+
+from ..ops.form import Factors
+from .base import Embedding, FactorDecoder
+
+
+class _InnerProduct(FactorDecoder):
+    symmetric = True
+    row_wise = True
+    _in_place = True
+
+    def compute_factors(self, z: Tensor) -> Factors:
+        return Factors(z)
+
+
+def as_factor_decoder(decoder: Any) -> FactorDecoder:
+    """``decoder`` itself, or the equal of the stock one."""
+    if isinstance(decoder, FactorDecoder):
+        return decoder
+    # A subclass of the stock decoder could score anything.
+    if type(decoder) is InnerProductDecoder:
+        return _InnerProduct()
+    hint = "; pass 'model.decoder'" if hasattr(decoder, 'decoder') else ''
+    raise TypeError(
+        f"'decoder' must be a 'FactorDecoder' or PyG's own "
+        f"'InnerProductDecoder' (got '{type(decoder).__name__}', whose "
+        f'factors are unknown){hint}'
+    )
+
+
+def factors(
+    decoder: InnerProductDecoder, z: Embedding, batch: Any = None
+) -> tuple[Tensor, Tensor]:
+    r""":meth:`FactorDecoder.factors`, for PyG's own decoder too.
+
+    Args:
+        decoder (FactorDecoder or InnerProductDecoder): The decoder.
+        z (torch.Tensor or (torch.Tensor, torch.Tensor)): The embeddings, of
+            shape :obj:`[N, channels]`, or a bipartite pair of them.
+        batch (torch.Tensor, optional): The graph of each node, of shape
+            :obj:`[N]`. (default: :obj:`None`)
+
+    Returns:
+        :obj:`left` of shape :obj:`[N, r]` and :obj:`right` of shape
+        :obj:`[M, r]`, with :obj:`logits = left @ right.T`.
+    """
+    return as_factor_decoder(decoder).factors(z, batch)

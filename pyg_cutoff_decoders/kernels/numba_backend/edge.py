@@ -1,0 +1,218 @@
+"""Logits of listed pairs, on the CPU."""
+
+import math
+
+import numpy as np
+import torch
+from numpy import ndarray
+from torch import Tensor
+
+from .runtime import kernel, num_parts, run, zeros
+from .simd import fma, load, prefetch, splat, store, to_double, total
+
+LANES = 16
+# Rows are fetched this many edges early, to cover the latency of memory.
+AHEAD = 16
+# Edges that the backward pass sifts at a time; their list stays in L1.
+BLOCK = 1024
+# Waking a thread costs about as much as this many elements of gathered rows.
+GRAIN = 1 << 19
+
+
+@kernel
+def _score(
+    left: ndarray,
+    right: ndarray,
+    weight: ndarray,
+    has_cone: bool,
+    cone: float,
+    bias: float,
+    index: ndarray,
+    out: ndarray,
+    start: int,
+    stop: int,
+) -> bool:
+    n, width = left.shape
+    m = right.shape[0]
+    for e in range(start, stop):
+        i, j = index[0, e], index[1, e]
+        if i < -n or i >= n or j < -m or j >= m:
+            return False
+        i, j = (i + n if i < 0 else i), (j + m if j < 0 else j)
+        soon = min(e + AHEAD, stop - 1)
+        next_i, next_j = index[0, soon] * width, index[1, soon] * width
+        dot = aa = bb = splat(left, 0, LANES)
+        k = 0
+        while k < width:
+            prefetch(left, next_i + k)
+            prefetch(right, next_j + k)
+            a = load(left, i * width + k, width - k, LANES)
+            b = load(right, j * width + k, width - k, LANES)
+            dot = fma(a * b, load(weight, k, width - k, LANES), dot)
+            aa, bb = fma(a, a, aa), fma(b, b, bb)
+            k += LANES
+        if width % LANES:  # Such a row can reach into one more cache line.
+            prefetch(left, next_i + width - 1)
+            prefetch(right, next_j + width - 1)
+        value = total(dot) + bias
+        if has_cone:
+            value -= (math.sqrt(total(aa)) * math.sqrt(total(bb))) * cone
+        out[e] = value
+    return True
+
+
+@kernel
+def _collect(
+    grad: ndarray,
+    own: ndarray,
+    other: ndarray,
+    source: ndarray,
+    has_cone: bool,
+    sums: ndarray,
+    tally: ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    # For the rows of `sums` from `start` to `stop`, adds up `grad * row` over
+    # their partners in `source`. `tally` gets the same sum of the partners'
+    # lengths, and a mark. No two threads own a row, so nothing is atomic and
+    # the order of each sum is that of the edges.
+    n, (m, width) = sums.shape[0], source.shape
+    mine = np.empty((BLOCK + AHEAD, 3), np.int64)
+    for first in range(0, len(grad), BLOCK):
+        count = 0
+        for e in range(first, min(first + BLOCK, len(grad))):
+            i, j = own[e], other[e]
+            i, j = (i + n if i < 0 else i), (j + m if j < 0 else j)
+            slot = np.uint64(count)
+            mine[slot, 0], mine[slot, 1], mine[slot, 2] = i, j, e
+            # No branch: it would be mispredicted half of the time.
+            count += (i >= start) & (i < stop) & (j >= 0) & (j < m)
+        for t in range(count):
+            i, j = mine[t, 0], mine[t, 1]
+            g = grad[np.uint64(mine[t, 2])]
+            next_i, next_j = mine[t + AHEAD, 0], mine[t + AHEAD, 1]
+            scale, bb = splat(source, g, LANES), splat(source, 0, LANES)
+            k = 0
+            while k < width:
+                prefetch(sums, next_i * width + k)
+                prefetch(source, next_j * width + k)
+                b = load(source, j * width + k, width - k, LANES)
+                so_far = load(sums, i * width + k, width - k, LANES)
+                store(sums, i * width + k, width - k, fma(scale, b, so_far))
+                bb = fma(b, b, bb)
+                k += LANES
+            if width % LANES:
+                prefetch(sums, next_i * width + width - 1)
+                prefetch(source, next_j * width + width - 1)
+            prefetch(tally, 2 * next_i)
+            if has_cone:
+                tally[np.uint64(i), 0] += g * math.sqrt(total(bb))
+            tally[np.uint64(i), 1] = 1
+
+
+@kernel
+def _finish(
+    rows: ndarray,
+    weight: ndarray,
+    cone: float,
+    sums: ndarray,
+    tally: ndarray,
+    totals: ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    # Turns `sums` into the gradient of `rows` in place, and adds those of the
+    # weight and (last) the cone to `totals`.
+    width = rows.shape[1]
+    for i in range(start, stop):
+        if tally[i, 1] == 0:  # A NaN in a row without edges must not spread.
+            continue
+        aa = splat(rows, 0, LANES)
+        for k in range(0, width, LANES):
+            a = load(rows, i * width + k, width - k, LANES)
+            aa = fma(a, a, aa)
+        length, pull = math.sqrt(total(aa)), 0.0
+        if tally[i, 0] != 0 and length != 0:
+            totals[width] -= tally[i, 0] * length
+            pull = -cone * tally[i, 0] / length
+        for k in range(0, width, LANES):
+            at, count = i * width + k, width - k
+            a, s = load(rows, at, count, LANES), load(sums, at, count, LANES)
+            so_far = load(totals, k, count, LANES)
+            store(totals, k, count, so_far + to_double(a * s))
+            s = s * load(weight, k, count, LANES)
+            store(sums, at, count, fma(splat(rows, pull, LANES), a, s))
+
+
+def forward(
+    left: Tensor,
+    right: Tensor | None,
+    weight: Tensor,
+    cone: Tensor | None,
+    bias: Tensor | None,
+    index: Tensor,
+) -> Tensor:
+    """See :func:`..torch_backend.edge.forward`."""
+    a = left.numpy(force=True)
+    b = a if right is None else right.numpy(force=True)
+    count, real = index.size(1), a.dtype.type
+    out = np.empty(count, real)
+    args = (
+        a,
+        b,
+        weight.numpy(force=True),
+        cone is not None,
+        real(0 if cone is None else cone.item()),
+        real(0 if bias is None else bias.item()),
+        index.numpy(),
+        out,
+    )
+    parts = num_parts(count * max(LANES, a.shape[1]), GRAIN)
+
+    def task(p: int) -> bool:
+        return _score(*args, count * p // parts, count * (p + 1) // parts)
+
+    if not all(run(task, parts)):
+        raise IndexError('index out of range')
+    return torch.from_numpy(out)
+
+
+def backward(
+    grad: Tensor,
+    left: Tensor,
+    right: Tensor | None,
+    weight: Tensor,
+    cone: Tensor | None,
+    index: Tensor,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """See :func:`..torch_backend.edge.backward`."""
+    g, w = grad.numpy(force=True), weight.numpy(force=True)
+    a, (row, col) = left.numpy(force=True), index.numpy()
+    if right is None:
+        sides = [(a, [(row, col, a), (col, row, a)])]
+    else:
+        b = right.numpy(force=True)
+        sides = [(a, [(row, col, b)]), (b, [(col, row, a)])]
+    grads = [zeros(rows.shape, w.dtype) for rows, _ in sides]
+    tallies = [np.zeros((len(rows), 2), w.dtype) for rows, _ in sides]
+    has_cone, slope = cone is not None, 0.0 if cone is None else cone.item()
+    parts = num_parts(2 * len(g) * max(LANES, len(w)), GRAIN)
+
+    def task(p: int) -> ndarray:
+        totals = np.zeros(len(w) + 1)
+        for (rows, ends), *buffers in zip(sides, grads, tallies, strict=True):
+            owned = len(rows) * p // parts, len(rows) * (p + 1) // parts
+            for end in ends:
+                _collect(g, *end, has_cone, *buffers, *owned)
+            _finish(rows, w, slope, *buffers, totals, *owned)
+        return totals
+
+    # Each edge was counted from both of its ends.
+    totals = sum(run(task, parts)) / 2
+    return (
+        torch.from_numpy(grads[0]),
+        torch.from_numpy(grads[-1]),
+        torch.from_numpy(totals[:-1].astype(w.dtype)),
+        torch.from_numpy(np.array(totals[-1], w.dtype)),
+    )

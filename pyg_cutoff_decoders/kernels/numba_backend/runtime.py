@@ -1,0 +1,87 @@
+"""Compiling serial kernels, and running them on several threads.
+
+Numba's ``parallel=True`` would change torch's thread count, and is unsafe
+under fork and under the caller's threads. ``ThreadPoolExecutor`` refuses work
+once the main thread has ended, while another thread may still be training.
+"""
+
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from queue import SimpleQueue
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compiles on first call, for threads, and keeps the result on disk."""
+    options = {'nogil': True, 'error_model': 'numpy'}
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError:  # Neither the package nor the home is writable.
+        return numba.njit(**options)(function)
+
+
+def zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """A zeroed array that starts on a cache line.
+
+    NumPy zeroes lazily and asks for huge pages, which makes scattered writes
+    to a large buffer cheaper than in one from ``torch.zeros``.
+    """
+    size = np.dtype(dtype).itemsize
+    for extent in shape:
+        size *= extent
+    raw = np.zeros(size + 64, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % 64)
+
+
+def num_parts(work: float, grain: float) -> int:
+    """How many threads to use, if each should get ``grain`` of the work."""
+    return max(1, min(torch.get_num_threads(), int(work / grain)))
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.tasks: SimpleQueue[Any] = SimpleQueue()
+        self.size = 0
+
+    def submit(self, task: Callable[[int], Any], part: int) -> Future[Any]:
+        while self.size < part:
+            self.size += 1
+            threading.Thread(target=self._serve, daemon=True).start()
+        future: Future[Any] = Future()
+        self.tasks.put((future, [task], part))
+        return future
+
+    def _serve(self) -> None:
+        while True:
+            future, box, part = self.tasks.get()
+            if future.set_running_or_notify_cancel():
+                try:
+                    # Popped, so that an idle worker keeps no arrays alive.
+                    future.set_result(box.pop()(part))
+                except Exception as error:
+                    future.set_exception(error)
+            box.clear()
+
+
+_pool = _Pool()
+if hasattr(os, 'register_at_fork'):  # Windows has no fork.
+    os.register_at_fork(after_in_child=_pool.reset)
+
+
+def run(task: Callable[[int], Any], parts: int) -> list[Any]:
+    """``[task(0), ..., task(parts - 1)]``, computed side by side."""
+    futures = [_pool.submit(task, part) for part in range(1, parts)]
+    results = [task(0)]
+    for part, future in enumerate(futures, start=1):
+        # Rather than wait for a worker that has not started, do its part.
+        results.append(task(part) if future.cancel() else future.result())
+    return results

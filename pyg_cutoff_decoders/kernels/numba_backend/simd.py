@@ -1,0 +1,211 @@
+"""Explicit SIMD vectors for Numba.
+
+The vectors are LLVM's portable ones, which it splits into whatever registers
+the CPU has. They let one compiled kernel serve every width at the speed of a
+specialised one, and need no ``fastmath``: sums keep the order written.
+
+Offsets count elements from the start of a C-contiguous array. Numba's disk
+cache does not notice edits to this file: delete ``__pycache__`` after one.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import (
+    intrinsic,
+    lower_builtin,
+    models,
+    register_model,
+    type_callable,
+)
+
+I32 = ir.IntType(32)
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f'Vector({dtype}, {lanes})')
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+def _suffix(llvm_type: Any) -> str:
+    if isinstance(llvm_type, ir.VectorType):
+        return f'v{llvm_type.count}{llvm_type.element.intrinsic_name}'
+    return llvm_type.intrinsic_name
+
+
+def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    """Emits a call to ``llvm.name``; ``{}`` is the first argument's type."""
+    if '{}' in name:
+        name = name.format(_suffix(args[0].type))
+    function_type = ir.FunctionType(result, [arg.type for arg in args])
+    function = cgutils.get_or_insert_function(
+        builder.module, function_type, f'llvm.{name}'
+    )
+    return builder.call(function, args)
+
+
+def shuffle(builder: Any, a: Any, b: Any, lanes: list[int]) -> Any:
+    """Emits a choice of ``lanes`` from ``a`` followed by ``b``."""
+    mask = ir.Constant(ir.VectorType(I32, len(lanes)), lanes)
+    return builder.shuffle_vector(a, b, mask)
+
+
+def spread(builder: Any, scalar: Any, lanes: int) -> Any:
+    """Emits a vector with ``scalar`` in every lane."""
+    empty = ir.Constant(ir.VectorType(scalar.type, lanes), None)
+    one = builder.insert_element(empty, scalar, I32(0))
+    return shuffle(builder, one, empty, [0] * lanes)
+
+
+def address(
+    context: Any, builder: Any, array_type: Any, array: Any, offset: Any
+) -> Any:
+    """Emits the address of an element."""
+    data = context.make_array(array_type)(context, builder, array).data
+    return builder.gep(data, [offset])
+
+
+def _by_count(
+    builder: Any, count: Any, vector: Any, whole: Callable, partial: Callable
+) -> None:
+    # A branch, because a CPU without masked moves pays for them by the lane.
+    lanes = vector.count
+    full = builder.icmp_signed('>=', count, count.type(lanes))
+    with builder.if_else(full) as (then, otherwise):
+        with then:
+            whole()
+        with otherwise:
+            ids = ir.Constant(ir.VectorType(I32, lanes), list(range(lanes)))
+            limit = spread(builder, builder.trunc(count, I32), lanes)
+            partial(builder.icmp_signed('<', ids, limit))
+
+
+@intrinsic(prefer_literal=True)
+def splat(_: Any, array: Any, value: Any, lanes: Any) -> Any:
+    """A vector of ``array``'s dtype with ``value`` in every lane."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        scalar = context.cast(builder, args[1], value, array.dtype)
+        return spread(builder, scalar, lanes.literal_value)
+
+    return Vector(array.dtype, lanes.literal_value)(array, value, lanes), emit
+
+
+@intrinsic(prefer_literal=True)
+def load(_: Any, array: Any, offset: Any, count: Any, lanes: Any) -> Any:
+    """Reads ``min(count, lanes)`` elements; the other lanes are zero."""
+    result = Vector(array.dtype, lanes.literal_value)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        vector = context.get_value_type(result)
+        start = address(context, builder, array, args[0], args[1])
+        source = builder.bitcast(start, vector.as_pointer())
+        slot = cgutils.alloca_once(builder, vector)
+
+        def whole() -> None:
+            builder.store(builder.load(source, align=1), slot)
+
+        def partial(mask: Any) -> None:
+            name = f'masked.load.{_suffix(vector)}.p0'
+            rest = (source, I32(1), mask, vector(None))
+            builder.store(call(builder, name, vector, *rest), slot)
+
+        _by_count(builder, args[2], vector, whole, partial)
+        return builder.load(slot)
+
+    return result(array, types.int64, types.int64, lanes), emit
+
+
+@intrinsic
+def store(_: Any, array: Any, offset: Any, count: Any, value: Any) -> Any:
+    """Writes the first ``count`` lanes of ``value``."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        start = address(context, builder, array, args[0], args[1])
+        target = builder.bitcast(start, args[3].type.as_pointer())
+
+        def whole() -> None:
+            builder.store(args[3], target, align=1)
+
+        def partial(mask: Any) -> None:
+            rest = (args[3], target, I32(1), mask)
+            call(builder, 'masked.store.{}.p0', ir.VoidType(), *rest)
+
+        _by_count(builder, args[2], args[3].type, whole, partial)
+
+    return types.none(array, types.int64, types.int64, value), emit
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Starts fetching a cache line. Any offset is safe: nothing is read."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        start = address(context, builder, array, args[0], args[1])
+        line = builder.bitcast(start, cgutils.voidptr_t)
+        hints = (I32(0), I32(3), I32(1))  # A read, to keep, of data.
+        call(builder, 'prefetch.p0', ir.VoidType(), line, *hints)
+
+    return types.none(array, types.int64), emit
+
+
+@intrinsic
+def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """``a * b + c``, fused where the CPU can."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return call(builder, 'fmuladd.{}', args[0].type, *args)
+
+    return a(a, a, a), emit
+
+
+@intrinsic
+def total(_: Any, vector: Any) -> Any:
+    """The sum of the lanes, by halves."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        x = args[0]
+        while x.type.count > 1:
+            ids, half = list(range(x.type.count)), x.type.count // 2
+            low = shuffle(builder, x, x, ids[:half])
+            x = builder.fadd(low, shuffle(builder, x, x, ids[half:]))
+        return builder.extract_element(x, I32(0))
+
+    return vector.dtype(vector), emit
+
+
+@intrinsic
+def to_double(_: Any, vector: Any) -> Any:
+    """The same lanes in float64."""
+    result = Vector(types.float64, vector.lanes)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.fpext(args[0], context.get_value_type(result))
+
+    return result(vector), emit
+
+
+def _define(function: Callable, instruction: str) -> None:
+    @type_callable(function)
+    def _type(_: Any) -> Callable:
+        return lambda a, b: a if isinstance(a, Vector) and a == b else None
+
+    @lower_builtin(function, Vector, Vector)
+    def _emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return getattr(builder, instruction)(*args)
+
+
+_define(operator.add, 'fadd')
+_define(operator.mul, 'fmul')

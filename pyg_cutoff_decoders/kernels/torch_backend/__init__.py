@@ -1,0 +1,1 @@
+"""Plain PyTorch: the twins that define the right answer."""

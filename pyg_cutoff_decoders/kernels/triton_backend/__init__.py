@@ -1,0 +1,1 @@
+"""GPU kernels, compiled by Triton on first use."""

@@ -1,0 +1,1 @@
+"""Validation, autograd and the choice of backend."""

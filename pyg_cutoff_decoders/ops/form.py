@@ -1,0 +1,139 @@
+"""The form that every decoder takes: a pair of factors."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..kernels.torch_backend.edge import row_norm
+from .checks import check_device, check_embedding
+
+
+class Factors(NamedTuple):
+    r"""A matrix of logits in factored form.
+
+    .. math::
+        \mathrm{logit}(i, j) = \sum_k w_k L_{ik} R_{jk} + a_i b_j + \beta
+        - \gamma \, \lVert \mathbf{L}_i \rVert \, \lVert \mathbf{R}_j \rVert
+
+    Give the structure and do not multiply it out: the kernels then read
+    :obj:`z` in place.
+
+    Args:
+        left (torch.Tensor): :math:`\mathbf{L}`, of shape :obj:`[N, r]`.
+        right (torch.Tensor, optional): :math:`\mathbf{R}`, of shape
+            :obj:`[M, r]`. (default: :obj:`left`)
+        weight (torch.Tensor, optional): :math:`w`, of shape :obj:`[r]`.
+            (default: ones)
+        left_scale (torch.Tensor, optional): :math:`a`, of shape :obj:`[N]`.
+            (default: zeros)
+        right_scale (torch.Tensor, optional): :math:`b`, of shape :obj:`[M]`.
+            (default: :obj:`left_scale`)
+        bias (torch.Tensor, optional): The scalar :math:`\beta`.
+            (default: zero)
+        cone (torch.Tensor, optional): The scalar :math:`\gamma`. The kernels
+            take the lengths from the rows that they read anyway, which is
+            faster than passing them as scales. (default: zero)
+    """
+
+    left: Tensor
+    right: Tensor | None = None
+    weight: Tensor | None = None
+    left_scale: Tensor | None = None
+    right_scale: Tensor | None = None
+    bias: Tensor | None = None
+    cone: Tensor | None = None
+
+
+def check_factors(factors: Factors) -> Factors:
+    """Raises unless the parts fit together; makes numbers into tensors."""
+    if not isinstance(factors, Factors):
+        raise TypeError(
+            f"Expected 'Factors', such as 'Factors(z)' (got "
+            f'{type(factors).__name__})'
+        )
+    left = check_embedding(factors.left, 'left', None, False)
+    right = factors.right
+    if right is not None:
+        right = check_embedding(right, 'right', None, False)
+    if factors.left_scale is None and factors.right_scale is not None:
+        raise ValueError("'right_scale' was given without 'left_scale'")
+    n, width = left.shape
+    m = n if right is None else right.size(0)
+    if factors.right_scale is None and right is not None:
+        _check_part(factors.left_scale, 'left_scale', (m,), left)
+    return Factors(
+        left,
+        _check_part(right, 'right', (m, width), left),
+        _check_part(factors.weight, 'weight', (width,), left),
+        _check_part(factors.left_scale, 'left_scale', (n,), left),
+        _check_part(factors.right_scale, 'right_scale', (m,), left),
+        _check_part(factors.bias, 'bias', (), left),
+        _check_part(factors.cone, 'cone', (), left),
+    )
+
+
+def _check_part(
+    part: Any, name: str, shape: tuple[int, ...], left: Tensor
+) -> Tensor | None:
+    if part is None:
+        return None
+    if not isinstance(part, Tensor):
+        part = torch.tensor(part, dtype=full_dtype(left), device=left.device)
+    check_device(part, name, left)
+    if torch.jit.is_tracing() or part.shape == shape:
+        return part
+    if shape == () and part.numel() == 1:
+        return part.reshape(())
+    raise ValueError(
+        f"'{name}' must have shape {list(shape)} to go with 'left' of shape "
+        f'{list(left.shape)} (got {list(part.shape)})'
+    )
+
+
+def full_dtype(a: Tensor, b: Tensor | None = None) -> torch.dtype:
+    """The dtype to compute in: half types accumulate in float32."""
+    double = a.dtype == torch.float64
+    if b is not None:
+        double = double or b.dtype == torch.float64
+    return torch.float64 if double else torch.float32
+
+
+def join(source: Factors, target: Factors) -> Factors:
+    """The rows of ``source`` against the columns of ``target``."""
+    right, scale = target.right, target.right_scale
+    return Factors(
+        source.left,
+        target.left if right is None else right,
+        source.weight,
+        source.left_scale,
+        target.left_scale if scale is None else scale,
+        source.bias,
+        source.cone,
+    )
+
+
+def multiply_out(factors: Factors) -> tuple[Tensor, Tensor]:
+    """Plain matrices, at least float32, with ``logits = left @ right.T``."""
+    if not torch.jit.is_scripting():
+        factors = check_factors(factors)
+    left, right, weight, left_scale, right_scale, bias, cone = factors
+    dtype = full_dtype(left, right)
+    shared = right is None
+    left = left.to(dtype)
+    right = left if right is None else right.to(dtype)
+    lefts = [left if weight is None else left * weight.to(dtype)]
+    rights = [right]
+    if left_scale is not None:
+        if right_scale is None:
+            right_scale = left_scale
+        lefts.append(left_scale.to(dtype).unsqueeze(1))
+        rights.append(right_scale.to(dtype).unsqueeze(1))
+    if cone is not None:
+        lengths = row_norm(left).unsqueeze(1)
+        lefts.append(lengths * -cone.to(dtype))
+        rights.append(lengths if shared else row_norm(right).unsqueeze(1))
+    if bias is not None:
+        lefts.append(bias.to(dtype).expand(left.size(0), 1))
+        rights.append(right.new_ones(right.size(0), 1))
+    return torch.cat(lefts, dim=1), torch.cat(rights, dim=1)

@@ -1,0 +1,56 @@
+import importlib.util
+import os
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+HAS_CUDA = torch.cuda.is_available()
+if not HAS_CUDA:  # Read when Triton is imported: kernels then run on the CPU.
+    os.environ['TRITON_INTERPRET'] = '1'
+
+settings.register_profile(
+    'quick',
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=25,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile('quick')
+
+DEVICES = ['cpu', 'cuda'] if HAS_CUDA else ['cpu']
+TARGETS = [('numba', 'cpu')] + [('torch', device) for device in DEVICES]
+if importlib.util.find_spec('triton') or os.environ.get('CI'):
+    TARGETS.append(('triton', DEVICES[-1]))
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=DEVICES)
+def device(request):
+    return request.param
+
+
+@pytest.fixture(params=TARGETS, ids='-'.join)
+def target(request):
+    """A backend, and a device on which it runs."""
+    return request.param
+
+
+@pytest.fixture
+def deterministic():
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+@pytest.fixture
+def threads():
+    """Sets torch's thread count for one test."""
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)

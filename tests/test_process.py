@@ -1,0 +1,75 @@
+"""Imports, threads, forks and the kernel cache."""
+
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from cases import gradients, inputs, make, run_python
+
+SET_UP = """
+import os, sys, threading, torch
+from pyg_cutoff_decoders import CutoffDecoder
+torch.set_num_threads(2)
+z, index = torch.randn(99, 64), torch.randint(99, (2, 30_000))
+decoder = CutoffDecoder(64)
+"""
+
+
+def test_import_loads_no_compiler_and_a_later_process_reuses_the_kernel(
+    tmp_path,
+):
+    code = f"""{SET_UP}
+for backend in 'numba_backend', 'triton_backend':
+    assert not any(backend in name for name in sys.modules)
+decoder(z, index)
+assert torch.get_num_threads() == 2
+from pyg_cutoff_decoders.kernels.numba_backend.edge import _score
+print(len(_score.stats.cache_hits))
+"""
+    hits = [run_python(code, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2)]
+    assert [int(count) for count in hits] == [0, 1]
+
+
+def test_kernels_run_where_no_cache_can_be_written(monkeypatch):
+    from numba.core.caching import _CacheLocator
+
+    from pyg_cutoff_decoders.kernels.numba_backend.runtime import kernel
+
+    def read_only(self):
+        raise PermissionError
+
+    monkeypatch.setattr(_CacheLocator, 'ensure_cache_path', read_only)
+    assert kernel(lambda x: x + 1)(1) == 2
+
+
+def test_calls_from_several_threads():
+    decoder = make('cutoff')
+    jobs = [inputs(n=300, edges=100_000) for _ in range(8)]
+
+    def work(job):
+        z = job[0].clone().requires_grad_()
+        return gradients(decoder(z, job[1], False).sum(), decoder, z)[0]
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(map(torch.equal, pool.map(work, jobs), map(work, jobs)))
+
+
+@pytest.mark.skipif(not hasattr(os, 'fork'), reason=f'{sys.platform}')
+def test_after_a_fork_and_after_the_main_thread_has_ended():
+    out = run_python(f"""{SET_UP}
+expected = decoder(z, index, False)
+def check(label):
+    if decoder(z, index, False).equal(expected):
+        print(label, threading.active_count(), flush=True)
+if os.fork() == 0:
+    check('child')
+    os._exit(0)
+os.wait()
+def late():
+    threading.main_thread().join()
+    check('late')
+threading.Thread(target=late).start()
+""")
+    assert out.split()[:3] == ['child', '2', 'late']
