@@ -5,6 +5,11 @@ from .decoders.complex import ComplexInnerProductDecoder
 from .decoders.cutoff import CutoffDecoder
 from .decoders.multi_pivot import MultiPivotDecoder
 from .decoders.stock import factors
+from .functional.all_pairs import all_pairs_loss
+from .functional.decoding import decode_edges, sample_edges
+from .functional.ranking import rank_links, top_links
+from .functional.report import ReconstructionReport, reconstruction_report
+from .functional.sampled import sampled_loss
 from .ops.edge import edge_logits
 from .ops.form import Factors
 
@@ -16,6 +21,14 @@ __all__ = [
     'FactorDecoder',
     'Factors',
     'MultiPivotDecoder',
+    'ReconstructionReport',
+    'all_pairs_loss',
+    'decode_edges',
     'edge_logits',
     'factors',
+    'rank_links',
+    'reconstruction_report',
+    'sample_edges',
+    'sampled_loss',
+    'top_links',
 ]

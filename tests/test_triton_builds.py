@@ -38,9 +38,11 @@ def build(kernel, grid, *args, **named):
     print(kernel.__name__)
 
 runtime.launch = build
-from pyg_cutoff_decoders.kernels.triton_backend import edge
+from pyg_cutoff_decoders.kernels.triton_backend import edge, loss, scan
+from pyg_cutoff_decoders.kernels.pairs import Pairs
 
 index = torch.zeros(2, 5, dtype=torch.long)
+pairs = Pairs.from_keys(index[0], index[0] + 5, index[0, :1], 5)
 for dtype, width in (torch.float32, 18), (torch.float64, 150):
     z = torch.ones(5, width, dtype=dtype)
     cone = z[0, 0] if width == 18 else None
@@ -48,10 +50,15 @@ for dtype, width in (torch.float32, 18), (torch.float64, 150):
         torch.use_deterministic_algorithms(deterministic)
         edge.forward(z, None, z[0], cone, cone, index)
         edge.backward(z[:, 0], z, None, z[0], cone, index)
+        for need_grad in False, True:
+            loss.softplus_sums(z, z, pairs, [slice(0, 5)], need_grad)
+    scanner, rows = scan.Scanner(z.double()), (z.double(), pairs)
+    scanner.tally(*rows, z[:, 0].double())
+    scanner.emit(*rows, z[:, 0].double(), torch.arange(6))
 """
 
 
 @pytest.mark.parametrize('capability', [80, 90])
 def test_kernels_compile(capability):
     built = run_python(BUILD, capability, TRITON_INTERPRET='0').split()
-    assert set(built) == {'_score', '_scatter'}
+    assert set(built) == {'_score', '_scatter', '_softplus_sums', '_scan'}

@@ -8,10 +8,12 @@ Offsets count elements from the start of a C-contiguous array. Numba's disk
 cache does not notice edits to this file: delete ``__pycache__`` after one.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -22,6 +24,7 @@ from numba.extending import (
     register_model,
     type_callable,
 )
+from numpy.polynomial import Chebyshev, Polynomial
 
 I32 = ir.IntType(32)
 
@@ -197,6 +200,79 @@ def to_double(_: Any, vector: Any) -> Any:
     return result(vector), emit
 
 
+@intrinsic
+def if_negative(_: Any, x: Any, then: Any, otherwise: Any) -> Any:
+    """``then`` in the lanes where ``x < 0``, and ``otherwise`` in the rest."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        negative = builder.fcmp_ordered('<', args[0], args[0].type(None))
+        return builder.select(negative, args[1], args[2])
+
+    return x(x, x, x), emit
+
+
+@intrinsic
+def decay(_: Any, x: Any) -> Any:
+    """``exp(-|x|)``, and zero before that would slow the CPU as a denormal."""
+    info = np.finfo(str(x.dtype))
+    degree, limit = (5, 69.0) if info.bits == 32 else (11, 600.0)
+    reach = [-math.log(2) / 2, math.log(2) / 2]
+    series = Chebyshev.interpolate(np.exp, degree, reach)
+    terms = series.convert(kind=Polynomial).coef
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        vector = args[0].type
+        whole = ir.VectorType(ir.IntType(info.bits), x.lanes)
+
+        def constant(value: float) -> Any:
+            return vector([float(value)] * x.lanes)
+
+        def fused(a: Any, b: Any, c: Any) -> Any:
+            return call(builder, 'fmuladd.{}', vector, a, b, c)
+
+        # exp(-size) = 2 ** n * exp(rest). Adding `magic` rounds n into the
+        # low bits of a float, from where a shift moves it to the exponent.
+        size = call(builder, 'fabs.{}', vector, args[0])
+        magic = constant(1.5 * 2**info.nmant)
+        rounded = fused(size, constant(-1 / math.log(2)), magic)
+        n = builder.fsub(rounded, magic)
+        rest = fused(n, constant(-math.log(2)), builder.fneg(size))
+        value = constant(terms[-1])
+        for term in terms[-2::-1]:
+            value = fused(value, rest, constant(term))
+        shift = whole([int(info.nmant)] * x.lanes)
+        exponent = builder.shl(builder.bitcast(rounded, whole), shift)
+        value = builder.add(builder.bitcast(value, whole), exponent)
+        small = builder.fcmp_ordered('<', size, constant(limit))
+        return builder.select(
+            small, builder.bitcast(value, vector), vector(None)
+        )
+
+    return x(x), emit
+
+
+@intrinsic
+def greater(_: Any, a: Any, b: Any) -> Any:
+    """A bit for each of 64 lanes, set where ``a > b``."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.bitcast(
+            builder.fcmp_ordered('>', *args), ir.IntType(64)
+        )
+
+    return types.int64(a, a), emit
+
+
+@intrinsic
+def count_bits(_: Any, bits: Any) -> Any:
+    """How many bits are set."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.ctpop(args[0])
+
+    return types.int64(types.int64), emit
+
+
 def _define(function: Callable, instruction: str) -> None:
     @type_callable(function)
     def _type(_: Any) -> Callable:
@@ -208,4 +284,5 @@ def _define(function: Callable, instruction: str) -> None:
 
 
 _define(operator.add, 'fadd')
+_define(operator.truediv, 'fdiv')
 _define(operator.mul, 'fmul')

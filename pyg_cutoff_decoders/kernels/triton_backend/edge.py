@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..torch_backend.edge import chunks
 from .runtime import launch
+from .tiles import load_rows
 
 # The gradient rows that deterministic mode holds at a time.
 _CHUNK_ELEMENTS = 1 << 24
@@ -22,12 +23,6 @@ def _ends(index, e, count, size):
 
 
 @triton.jit
-def _rows(x, i, live, k, WIDTH: tl.constexpr):
-    mask = live[:, None] & (k < WIDTH)[None, :]
-    return tl.load(x + i[:, None] * WIDTH + k[None, :], mask=mask, other=0.0)
-
-
-@triton.jit
 def _sums(
     left, right, weight, i, j, live,
     WIDTH: tl.constexpr, EDGES: tl.constexpr, COLUMNS: tl.constexpr,
@@ -37,8 +32,8 @@ def _sums(
     bb = tl.zeros([EDGES], left.dtype.element_ty)
     for first in range(0, WIDTH, COLUMNS):
         k = first + tl.arange(0, COLUMNS)
-        a = _rows(left, i, live, k, WIDTH)
-        b = _rows(right, j, live, k, WIDTH)
+        a = load_rows(left, i, live, k, WIDTH)
+        b = load_rows(right, j, live, k, WIDTH)
         w = tl.load(weight + k, mask=k < WIDTH, other=0.0)
         dot += tl.sum((a * b) * w[None, :], axis=1)
         aa += tl.sum(a * a, axis=1)
@@ -92,8 +87,8 @@ def _scatter(
         pull_b = tl.where(nb == 0, 0.0, pull * na / tl.where(nb == 0, 1.0, nb))
     for first in range(0, WIDTH, COLUMNS):
         k = first + tl.arange(0, COLUMNS)
-        a = _rows(left, i, live, k, WIDTH)
-        b = _rows(right, j, live, k, WIDTH)
+        a = load_rows(left, i, live, k, WIDTH)
+        b = load_rows(right, j, live, k, WIDTH)
         gw = g[:, None] * tl.load(weight + k, mask=k < WIDTH, other=0.0)
         tl.store(totals + k, tl.sum(g[:, None] * a * b, axis=0), k < WIDTH)
         da, db = gw * b, gw * a

@@ -1,0 +1,155 @@
+"""From a model to a graph."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.nn import InnerProductDecoder
+
+from ..decoders.base import Embedding
+from ..ops.backend import choose_backend
+from ..ops.checks import check_count
+from ..ops.scan import Scan, probabilities
+from .model import Model, check_number
+
+
+def _too_many(max_edges: float, remedy: str) -> ValueError:
+    return ValueError(
+        f'The graph has more than max_edges={max_edges:,.0f} edges, counting '
+        f"each direction; {remedy}, or raise 'max_edges' (16 bytes an edge)"
+    )
+
+
+@torch.compiler.disable
+def decode_edges(
+    decoder: InnerProductDecoder,
+    z: Embedding,
+    *,
+    logit_threshold: float = 0.0,
+    num_edges: int | None = None,
+    exclude: Any = None,
+    batch: Any = None,
+    max_edges: int = 10**8,
+    progress: bool = False,
+    backend: str = 'auto',
+) -> Tensor:
+    r"""The predicted graph, as a float64 computation gives it.
+
+    Time is quadratic in the nodes of a graph, and memory linear in the nodes
+    and the result. See :doc:`/conventions` for the shared arguments.
+
+    Args:
+        decoder (FactorDecoder or InnerProductDecoder): The decoder.
+        z (torch.Tensor): The embeddings, of shape :obj:`[N, channels]`.
+        logit_threshold (float, optional): A pair is an edge when its logit is
+            above this. (default: :obj:`0.0`)
+        num_edges (int, optional): Takes the best this many pairs instead,
+            with ties to the lower indices. Under a symmetric decoder a pair
+            is two columns. With :obj:`batch`, each graph gets this many.
+            (default: :obj:`None`)
+        exclude (torch.Tensor, optional): Pairs never to predict, such as the
+            known edges. (default: :obj:`None`)
+        batch (torch.Tensor, optional): The graph of each node.
+            (default: :obj:`None`)
+        max_edges (int, optional): Raises a :class:`ValueError` rather than
+            return more columns than this. (default: :obj:`10**8`)
+        progress (bool, optional): Shows a progress bar.
+            (default: :obj:`False`)
+        backend (str, optional): The kernels. (default: :obj:`"auto"`)
+
+    Returns:
+        A sorted :obj:`edge_index` of shape :obj:`[2, E]`, with both directions
+        of each pair under a symmetric decoder.
+    """
+    threshold = check_number(logit_threshold, 'logit_threshold')
+    limit = check_number(max_edges, 'max_edges', 0)
+    model = Model(decoder, z, batch, backend)
+    layout = model.layout
+    excluded = layout.excluded(exclude)
+    pairs = layout.pairs(excluded)
+    scan = Scan(*model.exact_factors(), pairs, model.backend, progress)
+    room = limit / 2 if layout.unordered else limit
+    if num_edges is None:
+        pieces = scan.above(threshold, room)
+        if pieces is None:
+            raise _too_many(
+                limit, "pass 'num_edges' or a higher 'logit_threshold'"
+            )
+    else:
+        count = check_count(num_edges, 'num_edges', 0)
+        if threshold != 0:
+            raise ValueError(
+                f"Pass either 'num_edges' or 'logit_threshold' (got {count} "
+                f'and {threshold})'
+            )
+        available = layout.num_pairs() - layout.sizes(excluded)
+        if int(available.clamp(max=count).sum()) > room:
+            raise _too_many(limit, "lower 'num_edges'")
+        pieces = [scan.best(count, layout.src.graph)]
+    return layout.edge_index(pieces, mirror=layout.unordered)
+
+
+@torch.compiler.disable
+def sample_edges(
+    decoder: InnerProductDecoder,
+    z: Embedding,
+    *,
+    either_direction: bool = False,
+    batch: Any = None,
+    generator: torch.Generator | None = None,
+    max_edges: int = 10**8,
+    progress: bool = False,
+    backend: str = 'auto',
+) -> Tensor:
+    r"""Draws a graph, with probability :math:`\sigma(\mathrm{logit})` a pair.
+
+    Time is quadratic in the nodes of a graph, and memory linear in the nodes
+    and the result. See :doc:`/conventions` for the shared arguments.
+
+    Args:
+        decoder (FactorDecoder or InnerProductDecoder): The decoder.
+        z (torch.Tensor): The embeddings, of shape :obj:`[N, channels]`.
+        either_direction (bool, optional): If set to :obj:`True`, draws each
+            direction of a pair and joins the nodes, in both directions, if
+            either was drawn. (default: :obj:`False`)
+        batch (torch.Tensor, optional): The graph of each node.
+            (default: :obj:`None`)
+        generator (torch.Generator, optional): The source of randomness, on
+            the device of :obj:`z`. (default: torch's own)
+        max_edges (int, optional): Raises a :class:`ValueError` rather than
+            return more columns than this. (default: :obj:`10**8`)
+        progress (bool, optional): Shows a progress bar.
+            (default: :obj:`False`)
+        backend (str, optional): Every backend samples in plain torch, so a
+            seed gives the same graph on each. (default: :obj:`"auto"`)
+
+    Returns:
+        A sorted :obj:`edge_index` of shape :obj:`[2, E]`, with both directions
+        of each pair under a symmetric decoder.
+    """
+    limit = check_number(max_edges, 'max_edges', 0)
+    model = Model(decoder, z, batch, backend)
+    layout, (left, right) = model.layout, model.exact_factors()
+    choose_backend(model.backend, left)
+    if either_direction and layout.bipartite:
+        raise ValueError(
+            "'either_direction' needs one set of nodes, but 'z' is bipartite, "
+            'where a pair has one direction; leave it out'
+        )
+    layout.unordered |= bool(either_direction)
+    pairs = layout.pairs(layout.excluded(None))
+    reverse = probabilities(right, left, pairs)  # Lazy: directed pairs only.
+    pieces, room = [], limit / 2 if layout.unordered else limit
+    for top, first, p in probabilities(left, right, pairs, progress):
+        if either_direction:
+            p = p + (1 - p) * (
+                p if model.decoder.symmetric else next(reverse)[2]
+            )
+        # In float32, one draw in 17 million would pass at any probability.
+        draws = torch.empty_like(p).uniform_(generator=generator)
+        i, j = (draws < p).nonzero().T
+        pieces.append((i + top) * layout.m + j + first)
+        room -= len(i)
+        if room < 0:
+            raise _too_many(limit, "use 'decode_edges' with 'num_edges'")
+    return layout.edge_index(pieces, mirror=layout.unordered)

@@ -1,0 +1,67 @@
+"""From a decoder and ``z`` to factors in the order of a layout."""
+
+import copy
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..decoders.base import FactorDecoder
+from ..decoders.stock import as_factor_decoder
+from ..ops.backend import check_backend
+from ..ops.layout import Layout
+
+
+class Model:
+    """A checked decoder, embeddings and batch."""
+
+    def __init__(self, decoder: Any, z: Any, batch: Any, backend: str) -> None:
+        self.decoder: FactorDecoder = as_factor_decoder(decoder)
+        self.src, self.dst = self.decoder._split(z)
+        self.layout = Layout(self.src, self.dst, batch, self.decoder.symmetric)
+        self.batch = batch
+        named = check_backend(backend) != 'auto'
+        self.backend = backend if named else self.decoder.backend
+
+    def _factors(
+        self, decoder: FactorDecoder, src: Tensor, dst: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        z = src if dst is None else (src, dst)
+        left, right = decoder.factors(z, self.batch)
+        return self.layout.src.arrange(left), self.layout.dst.arrange(right)
+
+    def factors(self) -> tuple[Tensor, Tensor]:
+        """Differentiable factors, in at least float32."""
+        return self._factors(self.decoder, self.src, self.dst)
+
+    @torch.no_grad()
+    def exact_factors(self) -> tuple[Tensor, Tensor]:
+        """Finite factors, computed in float64 from the start."""
+        decoder = copy.deepcopy(self.decoder).double()
+        dtype = torch.complex128 if self.src.is_complex() else torch.float64
+        dst = None if self.dst is None else self.dst.to(dtype)
+        left, right = self._factors(decoder, self.src.to(dtype), dst)
+        if not math.isfinite(left.norm() + right.norm()):
+            sides = [self.src] if dst is None else [self.src, dst]
+            where = "The decoder's factors hold"
+            for side in sides:
+                if len(bad := (~side.isfinite()).nonzero()) > 0:
+                    where = f"Row {int(bad[0, 0])} of 'z' holds"
+            raise ValueError(
+                f'{where} NaN or infinity, so pairs cannot be compared; check '
+                f'whether training has diverged'
+            )
+        return left, right
+
+
+def check_number(value: Any, name: str, least: float = -math.inf) -> float:
+    """``value`` as a float of at least ``least``."""
+    try:
+        number = math.nan if isinstance(value, str) else float(value)
+    except (TypeError, ValueError, RuntimeError):
+        number = math.nan
+    if not number >= least:
+        bound = '' if least == -math.inf else f' of at least {least}'
+        raise ValueError(f"'{name}' must be a number{bound} (got {value!r})")
+    return number

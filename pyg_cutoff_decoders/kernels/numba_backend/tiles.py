@@ -1,0 +1,164 @@
+"""Register-blocked products of tiles.
+
+A tile is ``TILE`` lanes wide. A factor is packed as ``[tiles, depth, TILE]``,
+with one node to a lane. As in :mod:`.simd`, offsets count elements.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils, codegen, config
+from numba.extending import intrinsic
+from torch import Tensor
+
+from ..pairs import TILE
+from .runtime import zeros
+from .simd import address, call, shuffle, spread
+
+I64 = ir.IntType(64)
+
+# Six rows of accumulators fill the registers: four each of AVX-512's 32, or
+# two each of AVX2's 16.
+_ROWS = 6
+_FEATURES = config.CPU_FEATURES
+if _FEATURES is None:
+    _FEATURES = codegen.get_host_cpu_features()
+_ROW_BITS = 2048 if '+avx512f' in _FEATURES else 512
+
+
+def pack(x: Tensor) -> np.ndarray:
+    """``[n, r]`` as tiles, padded with zeros, to an even depth too."""
+    array, (n, r) = x.numpy(force=True), x.shape
+    out = zeros((-(-n // TILE), r + r % 2, TILE), array.dtype)
+    whole, rest = divmod(n, TILE)
+    nodes = out.transpose(0, 2, 1)[:, :, :r]
+    nodes[:whole] = array[: n - rest].reshape(whole, TILE, r)
+    nodes[whole:, :rest] = array[n - rest :]
+    return out
+
+
+def unpack(tiles: np.ndarray, n: int, r: int) -> np.ndarray:
+    """The inverse of :func:`pack`."""
+    count, depth, _ = tiles.shape
+    return tiles.transpose(0, 2, 1).reshape(count * TILE, depth)[:n, :r]
+
+
+def _vector_at(builder: Any, base: Any, offset: Any, vector: Any) -> Any:
+    return builder.bitcast(builder.gep(base, [offset]), vector.as_pointer())
+
+
+def _product(row_step: int, depth_step: int, add: bool) -> Any:
+    # out[row] = sum over d of a[row * row_step + d * depth_step] * b[d]
+    def define(
+        _: Any, out: Any, out_at: Any, a: Any, a_at: Any, b: Any, b_at: Any,
+        rows: Any, depth: Any,
+    ) -> Any:  # fmt: skip
+        lanes = min(TILE, _ROW_BITS // a.dtype.bitwidth)
+
+        def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+            to, scalars, vectors = (
+                address(context, builder, array, *args[k : k + 2])
+                for array, k in [(out, 0), (a, 2), (b, 4)]
+            )
+            vector = ir.VectorType(context.get_value_type(a.dtype), lanes)
+            stored = ir.VectorType(context.get_value_type(out.dtype), lanes)
+
+            def at(index: Any, step: int, offset: Any) -> Any:
+                return builder.add(builder.mul(index, I64(step)), offset)
+
+            def block(row: Any, height: int, lane: Any) -> None:
+                sums = [
+                    cgutils.alloca_once_value(builder, vector(None))
+                    for _ in range(height)
+                ]
+                with cgutils.for_range(builder, args[7]) as loop:
+                    source = at(loop.index, TILE, lane)
+                    y = _vector_at(builder, vectors, source, vector)
+                    y = builder.load(y, align=1)
+                    corner = at(
+                        loop.index, depth_step, at(row, row_step, I64(0))
+                    )
+                    column = builder.gep(scalars, [corner])
+                    for h, slot in enumerate(sums):
+                        x = builder.load(
+                            builder.gep(column, [I64(h * row_step)])
+                        )
+                        terms = (
+                            spread(builder, x, lanes),
+                            y,
+                            builder.load(slot),
+                        )
+                        builder.store(
+                            call(builder, 'fmuladd.{}', vector, *terms), slot
+                        )
+                for h, slot in enumerate(sums):
+                    offset = at(builder.add(row, I64(h)), TILE, lane)
+                    target = _vector_at(builder, to, offset, stored)
+                    value = builder.fpext(builder.load(slot), stored)
+                    if add:
+                        value = builder.fadd(
+                            value, builder.load(target, align=1)
+                        )
+                    builder.store(value, target, align=1)
+
+            split = builder.sub(args[6], builder.srem(args[6], I64(_ROWS)))
+            spans = (I64(0), split, _ROWS), (split, args[6], 2)
+            panels = I64(0), I64(TILE), I64(lanes)
+            with cgutils.for_range_slice(builder, *panels) as (lane, _):
+                for start, stop, height in spans:
+                    span = start, stop, I64(height)
+                    with cgutils.for_range_slice(builder, *span) as (row, _):
+                        block(row, height, lane)
+
+        i = types.int64
+        return types.none(out, i, a, i, b, i, i, i), emit
+
+    return intrinsic(define)
+
+
+#: ``out = a.T @ b``, for tiles ``a`` and ``b`` of ``depth`` rows.
+multiply = _product(row_step=1, depth_step=TILE, add=False)
+#: ``out += a @ b``, for a tile ``a`` of ``rows`` rows and a square ``b``.
+accumulate = _product(row_step=TILE, depth_step=1, add=True)
+
+
+@intrinsic
+def transpose(_: Any, out: Any, tile: Any) -> Any:
+    """``out = tile.T``, for square tiles."""
+    side = (512 if _ROW_BITS > 512 else 256) // tile.dtype.bitwidth
+    zips = [
+        [k + half + source for k in range(side // 2) for source in (0, side)]
+        for half in (0, side // 2)
+    ]
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        to = address(context, builder, out, args[0], I64(0))
+        source = address(context, builder, tile, args[1], I64(0))
+        vector = ir.VectorType(context.get_value_type(tile.dtype), side)
+
+        def line(base: Any, row: Any, col: Any, k: int) -> Any:
+            row = builder.mul(builder.add(row, I64(k)), I64(TILE))
+            return _vector_at(builder, base, builder.add(row, col), vector)
+
+        blocks = I64(0), I64(TILE), I64(side)
+        with (
+            cgutils.for_range_slice(builder, *blocks) as (i, _),
+            cgutils.for_range_slice(builder, *blocks) as (j, _),
+        ):
+            lines = [
+                builder.load(line(source, i, j, k), align=1)
+                for k in range(side)
+            ]
+            # Zipping the halves log2(side) times transposes a block.
+            for _ in range(side.bit_length() - 1):
+                lines = [
+                    shuffle(builder, lines[k], lines[k + side // 2], lanes)
+                    for k in range(side // 2)
+                    for lanes in zips
+                ]
+            for k, value in enumerate(lines):
+                builder.store(value, line(to, j, i, k), align=1)
+
+    return types.none(out, tile), emit

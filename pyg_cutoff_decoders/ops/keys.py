@@ -1,0 +1,31 @@
+"""Sets of pairs, each as sorted integers ``row * num_columns + column``."""
+
+import torch
+from torch import Tensor
+
+
+def sort_(keys: Tensor) -> Tensor:
+    """Sorts in place. NumPy's SIMD sort is several times as fast as torch's
+    on a CPU, and allocates no permutation."""
+    if keys.is_cpu:
+        keys.numpy().sort()
+        return keys
+    return keys.copy_(keys.sort().values)
+
+
+def union(*sets: Tensor) -> Tensor:
+    """The distinct keys of all ``sets``, which need not be sorted."""
+    return sort_(torch.cat(sets)).unique_consecutive()
+
+
+def contains(keys: Tensor, queries: Tensor) -> Tensor:
+    """Which ``queries`` are among the sorted ``keys``."""
+    if len(keys) == 0:
+        return torch.zeros_like(queries, dtype=torch.bool)
+    at = torch.searchsorted(keys, queries).clamp(max=len(keys) - 1)
+    return keys[at] == queries
+
+
+def difference(keys: Tensor, unwanted: Tensor) -> Tensor:
+    """``keys`` without those in the sorted ``unwanted``."""
+    return keys[~contains(unwanted, keys)] if len(unwanted) else keys

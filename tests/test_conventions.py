@@ -1,0 +1,200 @@
+"""What all functions of a decoder and a graph have in common."""
+
+import math
+
+import pytest
+import scipy.sparse
+import torch
+from cases import close, make
+from problems import counts, problem
+from torch_geometric import EdgeIndex
+from torch_geometric.data import Data
+
+from pyg_cutoff_decoders import (
+    all_pairs_loss,
+    decode_edges,
+    rank_links,
+    reconstruction_report,
+    sample_edges,
+    sampled_loss,
+    top_links,
+)
+from pyg_cutoff_decoders.ops import sweep
+
+pytestmark = pytest.mark.filterwarnings('ignore:Sparse')
+N = 30
+
+
+def _coo(index, value=1.0):
+    values = torch.full(index.shape[1:], value)
+    return torch.sparse_coo_tensor(index, values, (N, N))
+
+
+def _dense(index):
+    return _coo(index).to_dense().clamp(max=1)
+
+
+def _sparse_tensor(index):
+    cls = pytest.importorskip('torch_sparse').SparseTensor
+    return cls(row=index[0], col=index[1], sparse_sizes=(N, N))
+
+
+FORMS = {
+    'repeats': lambda i: torch.cat([i, i.flip(1)], 1),
+    'self-loops': lambda i: torch.cat([i, torch.arange(N).expand(2, N)], 1),
+    'int32': lambda i: i.int(),
+    'numpy': lambda i: i.numpy(),
+    'tuple': tuple,
+    'EdgeIndex': lambda i: EdgeIndex(i).sort_by('col')[0],
+    'uncoalesced coo': lambda i: _coo(torch.cat([i, i], 1)),
+    'explicit zeros': lambda i: _dense(i).sparse_mask(
+        torch.ones(N, N).to_sparse()
+    ),
+    'csr': lambda i: _dense(i).to_sparse_csr(),
+    'csc': lambda i: _dense(i).bool().to_sparse_csc(),
+    'scipy': lambda i: scipy.sparse.csr_array(_dense(i).numpy()),
+    'SparseTensor': _sparse_tensor,
+    'SparseTensor with values': lambda i: _sparse_tensor(i).fill_value(1.0),
+}
+
+
+def results(p, edges, exclude):
+    torch.manual_seed(0)
+    args, options = (p.decoder, p.z), {'exclude': exclude}
+    return [
+        all_pairs_loss(*args, edges, **options),
+        sampled_loss(*args, edges, **options),
+        torch.tensor(counts(reconstruction_report(*args, edges, **options))),
+        decode_edges(*args, **options),
+        top_links(*args, 3, **options)[1],
+        rank_links(*args, p.edge_index, **options),
+    ]
+
+
+@pytest.mark.parametrize('name', ['cutoff', 'directed'])
+@pytest.mark.parametrize('form', FORMS)
+def test_graphs_as_people_hold_them(name, form):
+    p = problem(name, n=N)
+    held = results(p, FORMS[form](p.edge_index), FORMS[form](p.exclude))
+    assert all(map(torch.equal, held, results(p, p.edge_index, p.exclude)))
+
+
+def test_one_direction_or_both():
+    p = problem('cutoff', n=N)
+    both = torch.cat([p.edge_index, p.edge_index.flip(0)], 1)
+    held = results(p, both, p.exclude.flip(0))
+    assert all(map(torch.equal, held, results(p, p.edge_index, p.exclude)))
+
+
+def test_complex_embeddings():
+    p = problem('complex', n=N)
+    expected = results(p, p.edge_index, p.exclude)
+    p.z = torch.complex(*p.z.chunk(2, dim=1))
+    close(results(p, p.edge_index, p.exclude), expected)
+
+
+EDGES = torch.tensor([[0, 1, 2], [1, 2, 3]])
+WITH_EDGES = [all_pairs_loss, sampled_loss, reconstruction_report, rank_links]
+CALLS = {
+    **{f: [EDGES] for f in WITH_EDGES},
+    decode_edges: [],
+    sample_edges: [],
+    top_links: [1],
+}
+
+
+@pytest.mark.parametrize('function', WITH_EDGES)
+@pytest.mark.parametrize(
+    'edges, options, error, message',
+    [
+        (EDGES.T, {}, ValueError, r'edge_index.T'),
+        (EDGES - 1, {}, IndexError, 'index -1'),
+        (EDGES + 27, {}, IndexError, 'index 30'),
+        (EDGES.float(), {}, TypeError, 'integer'),
+        (Data(edge_index=EDGES), {}, TypeError, "pass its 'edge_index'"),
+        (_coo(EDGES, 0.5), {}, ValueError, r'0 or 1 \(got 0.5'),
+        (torch.eye(40).to_sparse(), {}, ValueError, r'\[30, 30\]'),
+        (EDGES, {'exclude': EDGES.T}, ValueError, "'exclude'"),
+        (
+            EDGES,
+            {'batch': torch.arange(N) // 2},
+            ValueError,
+            r'\[1, 2\].*different',
+        ),
+    ],
+)
+def test_bad_graphs(function, edges, options, error, message):
+    with pytest.raises(error, match=message):
+        function(make('cutoff'), torch.randn(N, 10), edges, **options)
+
+
+@pytest.mark.parametrize('function', CALLS)
+def test_bad_models(function):
+    decoder, z, args = make('cutoff'), torch.randn(N, 10), CALLS[function]
+    batch = torch.zeros(N, dtype=torch.long)
+    for changes, message in [
+        ({'batch': batch[1:]}, r"'batch'.*\[30\]"),
+        ({'batch': batch - 1}, 'from 0'),
+        ({'backend': 'gpu'}, "'backend'"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            function(decoder, z, *args, **changes)
+    with pytest.raises(ValueError, match='batch_src'):
+        function(decoder, (z, z), *args, batch=batch)
+    with pytest.raises(ValueError, match="cannot take 'batch'"):
+        function(make('outer'), torch.randn(37, 10), *args, batch=[0] * 37)
+    with pytest.raises(TypeError, match="'Linear'"):
+        function(torch.nn.Linear(1, 1), z, *args)
+    z[17, 2] = math.nan
+    if function in (all_pairs_loss, sampled_loss):
+        assert function(decoder, z, *args).isnan()
+    else:
+        with pytest.raises(ValueError, match="Row 17 of 'z'"):
+            function(decoder, z, *args)
+
+
+@pytest.mark.parametrize(
+    'function, options',
+    [
+        (all_pairs_loss, {'pos_weight': 'auto'}),
+        (all_pairs_loss, {'pos_weight': -1}),
+        (all_pairs_loss, {'reduction': 'max'}),
+        (all_pairs_loss, {'regularization': math.nan}),
+        (all_pairs_loss, {'group': True}),
+        (sampled_loss, {'num_negatives': 0.5}),
+        (sampled_loss, {'edge_label': [1, 0]}),
+        (sampled_loss, {'edge_label': [1, 0, 2]}),
+        (reconstruction_report, {'logit_threshold': None}),
+        (decode_edges, {'num_edges': -1}),
+        (decode_edges, {'num_edges': 1, 'logit_threshold': 2}),
+        (top_links, {'nodes': [N]}),
+        (top_links, {'nodes': [[0]]}),
+        (top_links, {'nodes': torch.ones(N, dtype=torch.bool)}),
+    ],
+)
+def test_bad_options_are_named(function, options):
+    with pytest.raises(
+        (TypeError, ValueError, IndexError), match=next(iter(options))
+    ):
+        function(
+            make('cutoff'), torch.randn(N, 10), *CALLS[function], **options
+        )
+
+
+@pytest.mark.parametrize(
+    'function', [f for f in CALLS if f is not sampled_loss]
+)
+def test_progress_is_asked_for(function, capsys):
+    args = make('cutoff'), torch.randn(N, 10), *CALLS[function]
+    function(*args)
+    assert capsys.readouterr().err == ''
+    function(*args, progress=True)
+    assert 'pair' in capsys.readouterr().err
+
+
+def test_results_do_not_depend_on_the_bands(monkeypatch, target):
+    p = problem('directed', 'plain', target[1], 140)
+    p.decoder.backend = target[0]
+    expected = results(p, p.edge_index, p.exclude)
+    monkeypatch.setattr(sweep, '_budget', lambda *_: (1, 1))
+    close(results(p, p.edge_index, p.exclude), expected)

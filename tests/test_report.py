@@ -1,0 +1,63 @@
+import dataclasses
+import pickle
+
+import pytest
+import torch
+from problems import GRID, counts, dense_counts, problem
+from torch_geometric.nn import InnerProductDecoder
+
+from pyg_cutoff_decoders import reconstruction_report
+from pyg_cutoff_decoders.functional import report as module
+
+STOCK = InnerProductDecoder()
+
+
+@pytest.mark.parametrize('name, kind', GRID)
+def test_against_dense(name, kind, target):
+    p = problem(name, kind, target[1])
+    report = reconstruction_report(
+        p.decoder, p.z, p.edge_index, logit_threshold=0.3, backend=target[0],
+        **p.options,
+    )  # fmt: skip
+    errors = (p.adjacency.double() - p.logits.detach().sigmoid()).square()
+    parts = [(report, p.counted)]
+    if p.batch is None:
+        assert report.per_graph is None
+    else:
+        masks = [p.of_graph(p.counted, g) for g in p.graphs]
+        parts += zip(report.per_graph, masks, strict=True)
+    for part, mask in parts:
+        assert counts(part) == dense_counts(p, mask, 0.3)
+        expected = errors[mask].sum() / max(1, mask.sum())
+        assert part.distance == pytest.approx(expected.item(), rel=1e-12)
+
+
+def test_by_hand():
+    z = torch.tensor([[1.0], [1.0], [1.0], [-1.0], [0.0]])
+    report = reconstruction_report(STOCK, z, [[0, 3], [1, 0]])
+    assert counts(report) == (1, 2, 1)
+    assert (report.precision, report.recall, report.f1) == (1 / 3, 0.5, 0.4)
+    assert report.wrong_pairs == 3 and not report.exact
+    kinds = {type(value) for value in dataclasses.asdict(report).values()}
+    assert kinds == {int, float, bool, type(None)}
+
+
+@pytest.mark.parametrize('n', [0, 1, 3])
+def test_nothing_to_predict(n, target):
+    z = torch.zeros(n, 2, device=target[1])
+    report = reconstruction_report(STOCK, z, [[], []], backend=target[0])
+    assert report.exact and report.precision == report.recall == report.f1 == 1
+    assert report.distance == (0.25 if n > 1 else 0)
+
+
+def test_distance_waits_and_describes_the_moment_of_the_call(monkeypatch):
+    p = problem('cutoff', dtype=torch.float64)
+    expected = reconstruction_report(p.decoder, p.z, p.edge_index).distance
+    with monkeypatch.context() as patch:
+        patch.delattr(module, 'probabilities')
+        report = reconstruction_report(p.decoder, p.z, p.edge_index)
+        assert 'wrong_pairs' in repr(report)
+    p.z.data.zero_()
+    p.decoder.reset_parameters()
+    assert pickle.loads(pickle.dumps(report)).distance == expected
+    assert report.distance == expected
