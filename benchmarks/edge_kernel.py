@@ -1,4 +1,4 @@
-"""The default CutoffDecoder against the stock decoder and its fastest peers."""
+"""The default decoder against the stock one and its fastest peers."""
 
 import os
 import subprocess

@@ -1,17 +1,22 @@
 """Link prediction on a Planetoid graph with a GAE or a VGAE."""
 
 import argparse
+import copy
 
 import torch
 import torch_geometric.transforms as T
 from torch_geometric import seed_everything
 from torch_geometric.datasets import Planetoid
 from torch_geometric.nn import GAE, VGAE, GCNConv, InnerProductDecoder
+from torch_geometric.utils import to_undirected
 
 from pyg_cutoff_decoders import (
     ComplexInnerProductDecoder,
     CutoffDecoder,
     MultiPivotDecoder,
+    all_pairs_loss,
+    rank_links,
+    sampled_loss,
 )
 
 DECODERS = {
@@ -21,12 +26,15 @@ DECODERS = {
     'complex': lambda channels: ComplexInnerProductDecoder(),
 }
 
+LOSSES = {'sampled': sampled_loss, 'all_pairs': all_pairs_loss}
+
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument('--root', default='data/Planetoid')
 parser.add_argument(
     '--dataset', default='Cora', choices=['Cora', 'CiteSeer', 'PubMed']
 )
 parser.add_argument('--decoder', default='cutoff', choices=DECODERS)
+parser.add_argument('--loss', default='recon', choices=['recon', *LOSSES])
 parser.add_argument('--variational', action='store_true')
 parser.add_argument('--raw-features', action='store_true')
 parser.add_argument('--channels', type=int, default=16)
@@ -78,7 +86,10 @@ def main(args: argparse.Namespace, make_optimizer=None, log=print) -> float:
         model.train()
         optimizer.zero_grad()
         z = model.encode(train.x, train.edge_index)
-        loss = model.recon_loss(z, train.pos_edge_label_index)
+        if args.loss == 'recon':
+            loss = model.recon_loss(z, train.pos_edge_label_index)
+        else:
+            loss = LOSSES[args.loss](decoder, z, train.pos_edge_label_index)
         if args.variational:
             loss = loss + model.kl_loss() / train.num_nodes
         loss.backward()
@@ -91,13 +102,16 @@ def main(args: argparse.Namespace, make_optimizer=None, log=print) -> float:
                 z, val.pos_edge_label_index, val.neg_edge_label_index
             )
             if val_auc > best_val:
-                best_val = val_auc
+                best_val, best = val_auc, (copy.deepcopy(decoder), z)
                 test_auc, _ = model.test(
                     z, test.pos_edge_label_index, test.neg_edge_label_index
                 )
         if epoch % 10 == 0:
             log(f'Epoch {epoch:03d}, loss {loss:.4f}, val AUC {val_auc:.4f}')
     log(f'Test AUC at the best validation epoch: {test_auc:.4f}')
+    links = to_undirected(test.pos_edge_label_index)
+    rank = rank_links(*best, links, exclude=data.edge_index)
+    log(f'Exact MRR over all candidates: {(1 / rank).mean():.4f}')
     return test_auc
 
 

@@ -7,7 +7,7 @@ pytest.importorskip('triton')
 
 # Each launch that the package makes is compiled and not run.
 BUILD = """
-import sys, torch, triton
+import re, sys, torch, triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.runtime.jit import mangle_type
@@ -32,9 +32,9 @@ def build(kernel, grid, *args, **named):
     )
     ptx = built.asm['ptx']
     assert built.asm['cubin'] and 'tf32' not in ptx
-    assert built.metadata.shared <= 99 * 1024  # The least among these GPUs.
+    assert built.metadata.shared <= 99 * 1024, built.metadata  # On any GPU.
     if torch.are_deterministic_algorithms_enabled():
-        assert 'atom.' not in ptx and 'red.global' not in ptx
+        assert not re.search(r'(?<![a-z])(atom|red)[.]', ptx)
     print(kernel.__name__)
 
 runtime.launch = build

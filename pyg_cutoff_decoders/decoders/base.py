@@ -125,7 +125,7 @@ class FactorDecoder(InnerProductDecoder):
             :obj:`[M, r]`, in float32, or float64 if :obj:`z` is.
         """
         src, dst = self._split(z)
-        return multiply_out(self._factors(src, dst, batch is not None))
+        return multiply_out(self._factors(src, dst, batch))
 
     def _split(self, z: Embedding) -> tuple[Tensor, Tensor | None]:
         width, allow = self.channels, self.accepts_complex
@@ -138,8 +138,9 @@ class FactorDecoder(InnerProductDecoder):
         return check_embedding(z, 'z', width, allow), None
 
     def _factors(
-        self, src: Tensor, dst: Tensor | None, batched: bool = False
+        self, src: Tensor, dst: Tensor | None, batch: Tensor | None = None
     ) -> Factors:
+        batched = batch is not None
         if not self.row_wise and (batched or dst is not None):
             what = "'batch'" if batched else "a bipartite 'z'"
             raise ValueError(

@@ -87,7 +87,7 @@ class MultiPivotDecoder(FactorDecoder):
                 f"{widths}; use inner='tridiagonal', with blocks at least "
                 f'two wide'
             )
-        self.pivots = ModuleList(
+        self.pivots: Any = ModuleList(
             _Pivot((-1.0) ** k, width, num_nodes or 0, p, q, r, s)
             for k, width in enumerate(widths)
         )

@@ -129,14 +129,12 @@ def rank_links(
     """
     model = Model(decoder, z, batch, backend)
     layout = model.layout
-    index, excluded = (
-        layout.listed(edge_index, 'edge_index'),
-        layout.excluded(exclude),
-    )
+    index = layout.listed(edge_index, 'edge_index')
+    excluded = layout.excluded(exclude)
     pairs = layout.pairs(excluded, once=False)
     left, right = model.exact_factors()
     ranks = left.new_empty(index.size(1), dtype=_result_dtype(model))
-    # A link brings a copy of its source's factor, so not all are taken at once.
+    # Each link brings a copy of its source's factor, so they go in parts.
     for part in index[0].argsort().split(1 << 17):
         i, j = index[:, part]
         scan = Scan(left[i], right, pairs.select(i), model.backend, progress)

@@ -76,10 +76,11 @@ class Layout:
         if self.batched:
             across = self.src.graph[i] != self.dst.graph[j]
             if across.any():
+                pair = index[:, across][:, 0].tolist()
                 raise ValueError(
-                    f"'{name}' holds the pair {index[:, across][:, 0].tolist()}"
-                    f", whose nodes are in different graphs of 'batch'; "
-                    f'every pair must lie within one graph'
+                    f"'{name}' holds the pair {pair}, whose nodes are in "
+                    f"different graphs of 'batch'; every pair must lie within "
+                    f'one graph'
                 )
         return torch.stack([i, j])
 
@@ -117,10 +118,8 @@ class Layout:
 
     def ranges(self, once: bool = True) -> tuple[Tensor, Tensor]:
         """Each row's columns; with ``once``, an unordered pair is in one."""
-        start, stop = (
-            self.col_ptr[self.src.graph],
-            self.col_ptr[1:][self.src.graph],
-        )
+        start = self.col_ptr[self.src.graph]
+        stop = self.col_ptr[1:][self.src.graph]
         return self.rows + 1 if self.unordered and once else start, stop
 
     def with_diagonal(self, keys: Tensor, once: bool = True) -> Tensor:

@@ -64,15 +64,12 @@ class Scan:
         return columns + (torch.repeat_interleave(counts) + first) * self.m
 
     def above(self, threshold: float, limit: float) -> list[Tensor] | None:
-        """The keys above ``threshold``, or None if there are over ``limit``."""
-        counts, floor = (
-            torch.zeros_like(self.pairs.start),
-            self._each(threshold),
-        )
+        """The keys above ``threshold``, or None if over ``limit`` are."""
+        counts = torch.zeros_like(self.pairs.start)
+        floor = self._each(threshold)
         for band in self._bands():
-            counts[band] = self._kernel.tally(*self._rows(band, floor[band]))[
-                0
-            ]
+            rows = self._rows(band, floor[band])
+            counts[band] = self._kernel.tally(*rows)[0]
             limit -= int(counts[band].sum())
             if limit < 0:
                 return None
@@ -124,11 +121,15 @@ class Scan:
         cut()
         return keys[0]
 
-    def top(self, k: int) -> Iterator[tuple[slice, Tensor, Tensor]]:
-        """Runs of rows, with their ``k`` best logits and columns."""
+    def top(
+        self, k: int, floor: float = -torch.inf
+    ) -> Iterator[tuple[slice, Tensor, Tensor]]:
+        """Runs of rows, with their ``k`` best logits above ``floor``, and
+        the columns of those."""
         for band in self._bands(max_rows=_ROOM // (k + 16)):
             rows = self.left[band], self.pairs.select(band)
-            yield band, *self._kernel.top(*rows, k)
+            logits, columns = self._kernel.top(*rows, k, floor)
+            yield band, logits, columns
 
 
 def _prefix(counts: Tensor, room: int) -> Tensor:

@@ -1,13 +1,14 @@
 """Logits of listed pairs, on the CPU."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
 from numpy import ndarray
 from torch import Tensor
 
-from .runtime import kernel, num_parts, run, zeros
+from .runtime import inline, kernel, num_parts, run, zeros
 from .simd import fma, load, prefetch, splat, store, to_double, total
 
 LANES = 16
@@ -19,8 +20,9 @@ BLOCK = 1024
 GRAIN = 1 << 19
 
 
-@kernel
-def _score(
+@inline
+def _score_rows(
+    whole: int,
     left: ndarray,
     right: ndarray,
     weight: ndarray,
@@ -42,15 +44,15 @@ def _score(
         soon = min(e + AHEAD, stop - 1)
         next_i, next_j = index[0, soon] * width, index[1, soon] * width
         dot = aa = bb = splat(left, 0, LANES)
-        k = 0
-        while k < width:
+        for block in range(whole + 1):
+            k = block * LANES
+            rest = LANES if block < whole else width - k
             prefetch(left, next_i + k)
             prefetch(right, next_j + k)
-            a = load(left, i * width + k, width - k, LANES)
-            b = load(right, j * width + k, width - k, LANES)
-            dot = fma(a * b, load(weight, k, width - k, LANES), dot)
+            a = load(left, i * width + k, rest, LANES)
+            b = load(right, j * width + k, rest, LANES)
+            dot = fma(a * b, load(weight, k, rest, LANES), dot)
             aa, bb = fma(a, a, aa), fma(b, b, bb)
-            k += LANES
         if width % LANES:  # Such a row can reach into one more cache line.
             prefetch(left, next_i + width - 1)
             prefetch(right, next_j + width - 1)
@@ -61,8 +63,9 @@ def _score(
     return True
 
 
-@kernel
-def _collect(
+@inline
+def _collect_rows(
+    whole: int,
     grad: ndarray,
     own: ndarray,
     other: ndarray,
@@ -93,15 +96,15 @@ def _collect(
             g = grad[np.uint64(mine[t, 2])]
             next_i, next_j = mine[t + AHEAD, 0], mine[t + AHEAD, 1]
             scale, bb = splat(source, g, LANES), splat(source, 0, LANES)
-            k = 0
-            while k < width:
+            for block in range(whole + 1):
+                k = block * LANES
+                rest = LANES if block < whole else width - k
                 prefetch(sums, next_i * width + k)
                 prefetch(source, next_j * width + k)
-                b = load(source, j * width + k, width - k, LANES)
-                so_far = load(sums, i * width + k, width - k, LANES)
-                store(sums, i * width + k, width - k, fma(scale, b, so_far))
+                b = load(source, j * width + k, rest, LANES)
+                so_far = load(sums, i * width + k, rest, LANES)
+                store(sums, i * width + k, rest, fma(scale, b, so_far))
                 bb = fma(b, b, bb)
-                k += LANES
             if width % LANES:
                 prefetch(sums, next_i * width + width - 1)
                 prefetch(source, next_j * width + width - 1)
@@ -109,6 +112,30 @@ def _collect(
             if has_cone:
                 tally[np.uint64(i), 0] += g * math.sqrt(total(bb))
             tally[np.uint64(i), 1] = 1
+
+
+# `whole` counts the vectors of a row before its last. As a constant it unrolls
+# the inner loops, which pays most on narrow rows.
+@kernel
+def _score(whole: int, args: Any) -> Any:
+    if whole == 0:
+        return _score_rows(0, *args)
+    if whole == 1:
+        return _score_rows(1, *args)
+    if whole == 3:
+        return _score_rows(3, *args)
+    return _score_rows(whole, *args)
+
+
+@kernel
+def _collect(whole: int, args: Any) -> Any:
+    if whole == 0:
+        return _collect_rows(0, *args)
+    if whole == 1:
+        return _collect_rows(1, *args)
+    if whole == 3:
+        return _collect_rows(3, *args)
+    return _collect_rows(whole, *args)
 
 
 @kernel
@@ -145,6 +172,10 @@ def _finish(
             store(sums, at, count, fma(splat(rows, pull, LANES), a, s))
 
 
+def _whole(weight: Tensor) -> int:
+    return (weight.size(0) - 1) // LANES
+
+
 def forward(
     left: Tensor,
     right: Tensor | None,
@@ -171,7 +202,8 @@ def forward(
     parts = num_parts(count * max(LANES, a.shape[1]), GRAIN)
 
     def task(p: int) -> bool:
-        return _score(*args, count * p // parts, count * (p + 1) // parts)
+        share = count * p // parts, count * (p + 1) // parts
+        return _score(_whole(weight), (*args, *share))
 
     if not all(run(task, parts)):
         raise IndexError('index out of range')
@@ -204,12 +236,12 @@ def backward(
         for (rows, ends), *buffers in zip(sides, grads, tallies, strict=True):
             owned = len(rows) * p // parts, len(rows) * (p + 1) // parts
             for end in ends:
-                _collect(g, *end, has_cone, *buffers, *owned)
+                _collect(_whole(weight), (g, *end, has_cone, *buffers, *owned))
             _finish(rows, w, slope, *buffers, totals, *owned)
         return totals
 
     # Each edge was counted from both of its ends.
-    totals = sum(run(task, parts)) / 2
+    totals = np.sum(run(task, parts), axis=0) / 2
     return (
         torch.from_numpy(grads[0]),
         torch.from_numpy(grads[-1]),

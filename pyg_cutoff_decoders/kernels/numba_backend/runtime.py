@@ -16,6 +16,11 @@ import numba
 import numpy as np
 import torch
 
+#: A part of a kernel, which is compiled into each place that calls it.
+inline = numba.njit(
+    forceinline=True, error_model='numpy', no_cpython_wrapper=True
+)
+
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compiles on first call, for threads, and keeps the result on disk."""

@@ -139,7 +139,9 @@ class Scanner(scan.Scanner):
     ) -> tuple[Tensor, Tensor, Tensor]:
         rough, scale = self.scaled(left)
         index = np.full(int(ptr[-1]), -1, np.int64)
-        logits = np.full(len(index) if mode == TOP else 0, -np.inf)
+        logits = np.repeat(
+            t.numpy(), np.diff(ptr.numpy()) if mode == TOP else 0
+        )
         counts = np.zeros((2, len(left)), np.int64)
         lists = [x.contiguous().numpy() for x in (*pairs, t)]
         args = (
@@ -169,8 +171,10 @@ class Scanner(scan.Scanner):
     ) -> Tensor:
         return self._run(EMIT, left, pairs, threshold, ptr)[1]
 
-    def top(self, left: Tensor, pairs: Pairs, k: int) -> tuple[Tensor, Tensor]:
-        threshold = left.new_full((len(left),), -torch.inf)
+    def top(
+        self, left: Tensor, pairs: Pairs, k: int, floor: float
+    ) -> tuple[Tensor, Tensor]:
+        threshold = left.new_full((len(left),), floor)
         ptr = torch.arange(len(left) + 1) * k
         _, index, logits = self._run(TOP, left, pairs, threshold, ptr)
         return logits.view(-1, k), index.view(-1, k)

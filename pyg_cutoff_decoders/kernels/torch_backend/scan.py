@@ -88,10 +88,12 @@ class Scanner:
             cursor[rows] = at[:, -1]
         return out
 
-    def top(self, left: Tensor, pairs: Pairs, k: int) -> tuple[Tensor, Tensor]:
-        """Each row's ``k`` best logits and columns, ties to the lower column,
-        padded with ``-inf`` and -1."""
-        best = left.new_full((len(left), k), -torch.inf)
+    def top(
+        self, left: Tensor, pairs: Pairs, k: int, floor: float
+    ) -> tuple[Tensor, Tensor]:
+        """Each row's ``k`` best logits above ``floor`` and their columns, ties
+        to the lower column, padded with ``floor`` and -1."""
+        best = left.new_full((len(left), k), floor)
         index = torch.full_like(best, -1, dtype=torch.long)
         # A row emits until its room is full, raises its threshold to its k-th
         # best, and resumes. Each round gets several times as far as the last.
