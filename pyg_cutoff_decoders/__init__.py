@@ -1,10 +1,13 @@
 """Graph autoencoder decoders for PyG that can draw real graphs."""
 
+from . import bounds, graphs
 from .decoders.base import FactorDecoder
 from .decoders.complex import ComplexInnerProductDecoder
 from .decoders.cutoff import CutoffDecoder
 from .decoders.multi_pivot import MultiPivotDecoder
 from .decoders.stock import factors
+from .embedding.embed import embed
+from .embedding.result import GraphEmbedding
 from .functional.all_pairs import all_pairs_loss
 from .functional.decoding import decode_edges, sample_edges
 from .functional.ranking import rank_links, top_links
@@ -20,12 +23,16 @@ __all__ = [
     'CutoffDecoder',
     'FactorDecoder',
     'Factors',
+    'GraphEmbedding',
     'MultiPivotDecoder',
     'ReconstructionReport',
     'all_pairs_loss',
+    'bounds',
     'decode_edges',
     'edge_logits',
+    'embed',
     'factors',
+    'graphs',
     'rank_links',
     'reconstruction_report',
     'sample_edges',

@@ -8,12 +8,13 @@ from torch_geometric.nn import InnerProductDecoder
 
 from ..decoders.base import Embedding
 from ..kernels.torch_backend.loss import softplus
+from ..ops.checks import check_number
 from ..ops.edge import score_edges
 from ..ops.form import Factors
 from ..ops.keys import union
 from ..ops.layout import Layout, Side
 from ..ops.loss import softplus_sums
-from .model import Model, check_number
+from .model import Model
 
 
 @torch.compiler.disable

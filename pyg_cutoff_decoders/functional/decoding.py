@@ -8,9 +8,9 @@ from torch_geometric.nn import InnerProductDecoder
 
 from ..decoders.base import Embedding
 from ..ops.backend import choose_backend
-from ..ops.checks import check_count
+from ..ops.checks import check_count, check_number
 from ..ops.scan import Scan, probabilities
-from .model import Model, check_number
+from .model import Model
 
 
 def _too_many(max_edges: float, remedy: str) -> ValueError:

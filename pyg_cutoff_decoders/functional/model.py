@@ -53,15 +53,3 @@ class Model:
                 f'whether training has diverged'
             )
         return left, right
-
-
-def check_number(value: Any, name: str, least: float = -math.inf) -> float:
-    """``value`` as a float of at least ``least``."""
-    try:
-        number = math.nan if isinstance(value, str) else float(value)
-    except (TypeError, ValueError, RuntimeError):
-        number = math.nan
-    if not number >= least:
-        bound = '' if least == -math.inf else f' of at least {least}'
-        raise ValueError(f"'{name}' must be a number{bound} (got {value!r})")
-    return number

@@ -11,10 +11,11 @@ from torch_geometric.nn import InnerProductDecoder
 
 from ..decoders.base import Embedding
 from ..kernels.torch_backend.scan import exact_logits
+from ..ops.checks import check_number
 from ..ops.keys import union
 from ..ops.layout import Layout
 from ..ops.scan import Scan, probabilities
-from .model import Model, check_number
+from .model import Model
 
 
 @dataclass

@@ -3,6 +3,7 @@
 Shapes are not compared under ``torch.jit.trace``, where that would warn.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -142,3 +143,15 @@ def check_count(value: Any, name: str, least: int) -> int:
     if value < least:
         raise ValueError(f"'{name}' must be at least {least} (got {value})")
     return value.__index__()
+
+
+def check_number(value: Any, name: str, least: float = -math.inf) -> float:
+    """``value`` as a float of at least ``least``."""
+    try:
+        number = math.nan if isinstance(value, str) else float(value)
+    except (TypeError, ValueError, RuntimeError):
+        number = math.nan
+    if not number >= least:
+        bound = '' if least == -math.inf else f' of at least {least}'
+        raise ValueError(f"'{name}' must be a number{bound} (got {value!r})")
+    return number

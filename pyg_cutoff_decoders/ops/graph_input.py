@@ -1,12 +1,19 @@
 """Graphs as people hold them."""
 
+import warnings
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch_geometric import EdgeIndex
+from torch_geometric.data import Data, HeteroData
 from torch_geometric.typing import SparseTensor
 
-from .checks import as_indices, check_edge_index, check_range
+from .checks import as_indices, check_count, check_edge_index, check_range
+from .keys import union
+
+#: Ids beyond this are labels, such as database keys, and not row numbers.
+MAX_NODES = 10**8
 
 
 def sparse_entries(
@@ -75,3 +82,47 @@ def read_batch(batch: Any, name: str, z: Tensor) -> Tensor:
             f"'{name}' must number the graphs from 0 (got {lowest})"
         )
     return batch.contiguous()
+
+
+def read_graph(graph: Any, num_nodes: int | None) -> tuple[Tensor, int]:
+    """A graph that comes without embeddings, taken as undirected: its sorted
+    pairs ``i < j`` as a ``[2, E]`` tensor, and its number of nodes."""
+    stated = None
+    if isinstance(graph, HeteroData):
+        raise TypeError(
+            "'edge_index' must be a graph with one type of node (got a "
+            "'HeteroData'); pass 'data.to_homogeneous()'"
+        )
+    if isinstance(graph, Data):
+        data, graph = graph, graph.edge_index
+        if graph is None:
+            graph = data.get('adj_t', data.get('adj', [[], []]))
+        with warnings.catch_warnings():  # PyG warns when it has to count.
+            warnings.simplefilter('ignore')
+            stated = data.num_nodes
+    elif isinstance(graph, EdgeIndex):
+        stated = max(filter(None, graph.sparse_size()), default=None)
+    device = graph.device if isinstance(graph, Tensor) else 'cpu'
+    if (entries := sparse_entries(graph)) is not None:
+        device, shape = entries[0].device, entries[2]
+        if len(shape) != 2 or shape[0] != shape[1]:
+            raise ValueError(
+                f"A sparse 'edge_index' must be square (got {list(shape)}); "
+                f'number both sides of a bipartite graph in one range'
+            )
+        stated = stated or int(shape[0])
+    n = stated if num_nodes is None else check_count(num_nodes, 'num_nodes', 0)
+    like = torch.empty(0, device=device)
+    if n is None:
+        graph = check_edge_index(graph, 'edge_index', like)
+        n = max(0, int(graph.max()) + 1) if graph.numel() else 0
+    if n > MAX_NODES:
+        raise ValueError(
+            f"'num_nodes', or the largest index in 'edge_index', must be at "
+            f'most {MAX_NODES:,} (got {n:,}); number the nodes from 0, as '
+            f"'edge_index.unique(return_inverse=True)' does"
+        )
+    index = read_edges(graph, 'edge_index', n, n, like)
+    low, high = torch.minimum(*index), torch.maximum(*index)
+    keys = union((low * n + high)[low != high])
+    return torch.stack([keys // max(1, n), keys % max(1, n)]), n

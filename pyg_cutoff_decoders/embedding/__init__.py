@@ -1,0 +1,1 @@
+"""Free vectors whose signs are a graph."""

@@ -1,0 +1,106 @@
+"""From a graph as it is given to the search, and back."""
+
+from time import monotonic
+from typing import Any
+
+import torch
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from ..ops.checks import check_count, check_number
+from ..ops.graph_input import read_graph
+from .result import GraphEmbedding
+from .search import Search
+from .solver import Problem
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+@torch.compiler.disable
+def embed(
+    edge_index: Any,
+    num_nodes: int | None = None,
+    *,
+    channels: int | None = None,
+    time_limit: float = 60.0,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> GraphEmbedding:
+    r"""Finds vectors and a diagonal :math:`\mathbf{C}` of :math:`\pm 1`, such
+    that the graph's edges are the positive entries of
+    :math:`\mathbf{Z} \mathbf{C} \mathbf{Z}^{\top}` off the diagonal.
+
+    It runs on the device of the graph. Memory is linear in nodes plus edges,
+    and time quadratic in the nodes. At the time limit, or on Ctrl-C, it
+    returns the best embedding so far. See :doc:`/embeddings`.
+
+    Args:
+        edge_index (torch.Tensor or Data): The graph, as edges of shape
+            :obj:`[2, E]`, a sparse matrix or a
+            :class:`~torch_geometric.data.Data`. Directions are ignored.
+        num_nodes (int, optional): The number of nodes. (default: what the
+            graph states, or its largest index plus one)
+        channels (int, optional): The width of the result. If set to
+            :obj:`None`, searches for the smallest. (default: :obj:`None`)
+        time_limit (float, optional): The most seconds to spend.
+            (default: :obj:`60.0`)
+        seed (int, optional): The seed of the starts. Torch's own generator is
+            left alone. (default: :obj:`0`)
+        progress (bool, optional): Shows the width and the wrong pairs.
+            (default: in a terminal or a notebook)
+    """
+    began, limit = monotonic(), check_number(time_limit, 'time_limit', 0)
+    if channels is not None:
+        channels = check_count(channels, 'channels', 1)
+    seed = check_count(seed, 'seed', 0)
+    edges, n = read_graph(edge_index, num_nodes)
+    z = edges.new_zeros(n, channels or 1, dtype=torch.float32)
+    if edges.numel() == 0:
+        return GraphEmbedding(z, 0, 0, 'exact')
+
+    # The clock is read between steps, so the last must begin a little early.
+    deadline = began + limit - min(0.1 * limit, 1.0)
+
+    def tick() -> None:
+        if monotonic() > deadline:
+            raise _OutOfTime
+
+    def show(width: int, wrong: int) -> None:
+        errors, best = search.best
+        exact = '' if errors else f'Exact at {best.width} channels. '
+        bar.set_description_str(
+            f'{exact}Trying {width}: {wrong:,} wrong pairs', refresh=False
+        )
+        bar.update()
+
+    nodes, edges = _by_degree(edges, n)
+    search = Search(Problem(edges, len(nodes), tick), channels, seed, show)
+    hide = None if progress is None else not progress
+    with tqdm(bar_format='{desc} [{elapsed}]', disable=hide) as bar:
+        try:
+            with torch.autocast(edges.device.type, enabled=False):
+                search.run()
+            reason = 'stalled' if search.best[0] else 'exact'
+        except _OutOfTime:
+            reason = 'time_limit'
+        except KeyboardInterrupt:
+            reason = 'interrupted'
+
+    wrong, (found, sign) = search.best
+    # Columns of zeros go first, as positive channels. They change no logit.
+    z = z.new_zeros(n, channels or len(sign))
+    z[nodes, -len(sign) :] = found
+    return GraphEmbedding(z, int((sign < 0).sum()), wrong, reason)
+
+
+def _by_degree(edges: Tensor, n: int) -> tuple[Tensor, Tensor]:
+    """The nodes that have an edge, by degree, and the edges so numbered.
+
+    A scan finds a few pairs for each row, among the later nodes. A hub is in
+    many wrong pairs, so it has to be their column.
+    """
+    degree, nodes = edges.flatten().bincount(minlength=n).sort(stable=True)
+    place = nodes.argsort() - int((degree == 0).sum())
+    return nodes[degree > 0], read_graph(place[edges], None)[0]

@@ -1,0 +1,188 @@
+"""Fitting vectors of one width and signature to a graph.
+
+A round scans all pairs for the non-edges that are nearly wrong, and then
+minimises a squared hinge over those and the edges.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..ops.backend import choose_backend, kernels
+from ..ops.keys import union
+from ..ops.layout import Layout
+from ..ops.scan import Scan
+from .lbfgs import minimize
+
+# The hinge asks each pair for a margin of 1. Non-edges above this are watched.
+WATCH = -2.0
+# For how many rounds a pair is still watched after a scan last found it.
+LINGER = 3
+# The steps of L-BFGS in a round.
+STEPS = 40
+# A fit goes on until the signs are this clear, so that they hold in float32.
+CLEARANCE = 0.01
+
+
+class Point(NamedTuple):
+    """Vectors with ``logits = z @ diag(sign) @ z.T``."""
+
+    z: Tensor
+    sign: Tensor
+
+    @property
+    def width(self) -> int:
+        return len(self.sign)
+
+
+class Problem:
+    """A graph without isolated nodes, given as its sorted pairs ``i < j``.
+
+    ``tick`` is called every fraction of a second, and may raise.
+    """
+
+    def __init__(
+        self, edges: Tensor, num_nodes: int, tick: Callable[[], None]
+    ) -> None:
+        self.edges, self.n, self.tick = edges, num_nodes, tick
+        self.layout = Layout(edges.new_empty(num_nodes, 0), None, None, True)
+        self.non_edges = self.layout.pairs(self.layout.key(*edges))
+        self.backend = choose_backend('auto', edges)
+        self.kernel = kernels(self.backend, 'edge')
+        #: How many non-edges a scan finds for each node.
+        self.room = min(num_nodes, 12 + edges.size(1) // num_nodes)
+
+    def logits(self, point: Point, index: Tensor) -> Tensor:
+        z, sign = point
+        return self.kernel.forward(z, None, sign, None, None, index)
+
+
+class Fit:
+    """Call :meth:`restart`, then :meth:`scan` and :meth:`improve` in turn."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        #: The watched non-edges, and the rounds since a scan found each.
+        self.keys = self.age = problem.edges.new_empty(0)
+
+    def restart(self, start: Point) -> None:
+        """Moves to ``start``, and goes on watching the same pairs."""
+        # Negative channels go last, as in the decoder: a float64 sum in
+        # another order could round to another sign.
+        order = start.sign.argsort(descending=True, stable=True)
+        self.point = Point(start.z[:, order].contiguous(), start.sign[order])
+        self.rounds = 0
+        #: The weight of a term that keeps nodes near where they were scanned.
+        self.proximity = 0.003
+        #: What is added to the margin of each edge, then of each watched pair.
+        self.shift = start.z.new_zeros(
+            self.problem.edges.size(1) + len(self.keys)
+        )
+
+    def scan(self) -> tuple[int, bool]:
+        """The wrong pairs that it saw, and whether every sign is clear."""
+        problem, (z, sign) = self.problem, self.point
+        scan = Scan(
+            z.double() * sign, z.double(), problem.non_edges, problem.backend
+        )
+        margins = scan.logits(problem.layout.key(*problem.edges))
+        wrong, least = int((margins <= 0).sum()), float(margins.min())
+        found, crowded = [], []
+        for band, logits, columns in scan.top(problem.room, WATCH):
+            rows = problem.layout.rows[band]
+            found.append((rows[:, None] * problem.n + columns)[columns >= 0])
+            crowded.append(rows[logits[:, -1] > 0])
+            wrong += int((logits > 0).sum())
+            least = min(least, -float(logits[:, 0].max()))
+            problem.tick()
+        self._found, self._crowded = union(*found), torch.cat(crowded)
+        return wrong, least > CLEARANCE
+
+    def unseen(self) -> int:
+        """The wrong pairs for which the last scan had no room."""
+        problem, (z, sign) = self.problem, self.point
+        count = -problem.room * len(self._crowded)
+        for rows in self._crowded.split(max(1024, 2**32 // z.numel())):
+            pairs = problem.non_edges.select(rows)
+            left, right = z[rows].double() * sign, z.double()
+            scan = Scan(left, right, pairs, problem.backend)
+            count += int(scan.tally(0.0)[0].sum())
+            problem.tick()
+        return count
+
+    def _watch(self) -> tuple[Tensor, Tensor, Tensor]:
+        # The active pairs, their labels of 1 or -1, and their margins.
+        problem, edges = self.problem, self.problem.edges.size(1)
+        keys = union(self.keys, self._found)
+        old = torch.searchsorted(keys, self.keys)
+        age = torch.zeros_like(keys).index_put_((old,), self.age + 1)
+        age[torch.searchsorted(keys, self._found)] = 0
+        old = torch.cat([torch.arange(edges, device=old.device), old + edges])
+        shift = self.shift.new_zeros(edges + len(keys))
+        shift[old] = self.shift
+
+        index = torch.stack(problem.layout.split(keys))
+        index = torch.cat([problem.edges, index], dim=1)
+        label = torch.ones_like(shift)
+        label[edges:] = -1
+        margins = problem.logits(self.point, index) * label
+        if self.rounds > 0:
+            wrong = margins < CLEARANCE
+            # A node can shrink to nothing, and give up all of its edges for a
+            # small loss. So a pair is asked for more each round it is wrong.
+            grown = (1.2 * shift + 1).clamp(max=300)
+            shift = torch.where(wrong, grown, 0.9 * shift)
+            # If the last round broke many pairs unawares, it went too far.
+            known = int(wrong[old].sum())
+            rash = int(wrong.sum()) > 3 * known + problem.n / 20
+            self.proximity *= 3 if rash else 0.5
+            self.proximity = min(max(self.proximity, 1e-4), 0.1)
+
+        slack = (margins - shift)[edges:]
+        keep = (age < LINGER) | (slack < 1.1)
+        if len(keys) > (most := (LINGER + 1) * problem.room * problem.n):
+            keep[slack.topk(len(keys) - most, sorted=False).indices] = False
+        self.keys, self.age = keys[keep], age[keep]
+        keep = torch.cat([keep.new_ones(edges), keep]).nonzero()[:, 0]
+        self.shift = shift[keep]
+        return index[:, keep], label[keep], margins[keep]
+
+    def improve(self) -> None:
+        problem, (z, sign) = self.problem, self.point
+        index, label, margins = self._watch()
+        self.rounds += 1
+        wanted = 1 + self.shift
+        scale = _step_sizes(z, index[:, margins < wanted + 0.5])
+
+        def objective(u: Tensor) -> tuple[float, Callable[[], Tensor]]:
+            problem.tick()
+            moved = torch.addcmul(z, u.view_as(z), scale)
+            logits = problem.logits(Point(moved, sign), index)
+            short = torch.addcmul(wanted, logits, label, value=-1).relu_()
+
+            def gradient() -> Tensor:
+                at = short.nonzero()[:, 0]
+                pull = -short.index_select(0, at) * label.index_select(0, at)
+                pairs = torch.stack([row.index_select(0, at) for row in index])
+                grad = problem.kernel.backward(
+                    pull, moved, None, sign, None, pairs
+                )[0]
+                return grad.mul_(scale).view(-1).add_(u, alpha=self.proximity)
+
+            value = float(short @ short) + self.proximity * float(u @ u)
+            return value / 2, gradient
+
+        u = minimize(objective, z.new_zeros(z.numel()), STEPS)
+        self.point = Point(torch.addcmul(z, u.view_as(z), scale), sign)
+
+
+def _step_sizes(z: Tensor, index: Tensor) -> Tensor:
+    # One over the root of each node's curvature. Hubs and leaves differ by
+    # orders of magnitude, and L-BFGS does not learn that in a few steps.
+    squares = z.square().mean(dim=1)
+    curvature = torch.zeros_like(squares)
+    curvature.index_add_(0, index.flatten(), squares[index.flip(0).flatten()])
+    floor = 0.1 * torch.maximum(curvature.median(), squares.median())
+    return (curvature + floor + 1e-12).rsqrt()[:, None]

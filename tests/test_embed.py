@@ -1,0 +1,209 @@
+"""The solver, judged by dense float64 products."""
+
+import itertools
+import math
+
+import networkx as nx
+import pytest
+import scipy.sparse
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch_geometric import EdgeIndex
+from torch_geometric.data import Data, HeteroData
+
+from pyg_cutoff_decoders import decode_edges, embed, graphs
+from pyg_cutoff_decoders.embedding import embed as entry
+from pyg_cutoff_decoders.embedding import lbfgs, solver
+
+
+def edges_of(graph):
+    pairs = list(nx.convert_node_labels_to_integers(graph).edges)
+    return torch.tensor(pairs, dtype=torch.long).view(-1, 2).T
+
+
+def check(e, edges):
+    """That `e` says what is true."""
+    z, edges = e.z.double().cpu(), edges.cpu()
+    true = torch.zeros(len(z), len(z), dtype=torch.bool)
+    true[edges[0], edges[1]] = true[edges[1], edges[0]] = True
+    weight = e.decoder.weight.cpu()
+    assert e.z.dtype == torch.float32 and weight.abs().eq(1).all()
+    assert e.decoder.cone == 0 and e.decoder.bias == 0
+    wrong = ((z * weight @ z.T > 0) != true).triu(1).sum()
+    assert e.wrong_pairs == wrong and e.exact == (wrong == 0)
+    if e.exact:
+        expected = true.fill_diagonal_(False).nonzero().T
+        assert decode_edges(e.decoder, e.z).cpu().equal(expected)
+
+
+KARATE = edges_of(nx.karate_club_graph())
+K = nx.complete_graph
+SHAPES = {
+    'no nodes': (nx.empty_graph(0), 1),
+    'one node': (nx.empty_graph(1), 1),
+    'edgeless': (nx.empty_graph(9), 1),
+    'complete': (K(40), 1),
+    'two cliques': (nx.disjoint_union(K(3), K(7)), 1),
+    'star': (nx.star_graph(1000), 1),
+    'isolated': (nx.disjoint_union_all([K(1), nx.star_graph(4), K(1)]), 1),
+    'path': (nx.path_graph(4), 2),
+    'matching': (nx.disjoint_union_all([K(2)] * 12), 3),
+    'disconnected': (
+        nx.disjoint_union_all([nx.cycle_graph(9), K(1), K(5), K(2)]),
+        4,
+    ),
+    'bipartite': (nx.bipartite.random_graph(15, 20, 0.2, seed=0), 8),
+    'nearly complete': (nx.complement(nx.path_graph(30)), 5),
+    'grid': (nx.grid_2d_graph(12, 12), 4),
+}
+
+
+@pytest.mark.parametrize('shape', SHAPES)
+def test_finds_a_narrow_exact_embedding(shape, device):
+    graph, most = SHAPES[shape]
+    e = embed(edges := edges_of(graph).to(device), len(graph))
+    check(e, edges)
+    assert e.exact and e.stop_reason == 'exact' and e.channels <= most
+    assert e.z.shape == (len(graph), e.channels) and e.z.device.type == device
+
+
+@settings(max_examples=12)
+@given(st.integers(2, 14), st.floats(0, 1), st.integers(0, 99))
+def test_any_small_graph(n, density, seed):
+    edges = edges_of(nx.gnp_random_graph(n, density, seed))
+    e = embed(edges, n, seed=seed)
+    check(e, edges)
+    assert e.exact
+
+
+@pytest.mark.parametrize('channels', [1, 2, 5, 8, 100])
+def test_a_given_width(channels):
+    e = embed(KARATE, channels=channels)
+    check(e, KARATE)
+    assert e.channels == channels and e.exact == (channels >= 5)
+    assert e.stop_reason == ('exact' if e.exact else 'stalled')
+    assert channels == 1 or e.wrong_pairs < KARATE.size(1)
+
+
+def test_counts_wrong_pairs_that_a_scan_has_no_room_for():
+    edges = edges_of(nx.path_graph(200))
+    fit = solver.Fit(solver.Problem(edges, 200, lambda: None))
+    fit.restart(solver.Point(torch.ones(200, 1), torch.ones(1)))
+    seen = fit.scan()[0]
+    assert seen < seen + fit.unseen() == math.comb(200, 2) - 199
+
+
+def test_widens_a_start_that_is_too_narrow(monkeypatch):
+    scattered = entry.Search._scattered
+    monkeypatch.setattr(
+        entry.Search, '_scattered', lambda self, _: scattered(self, 2)
+    )
+    assert embed(KARATE).exact
+
+
+def stop_after(monkeypatch, calls, how):
+    """Makes the clock jump, or raise, when it is read once too often."""
+    reads = itertools.count()
+    clock = lambda: how() if next(reads) > calls else 0  # noqa: E731
+    monkeypatch.setattr(entry, 'monotonic', clock)
+
+
+def interrupt():
+    raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize('channels', [None, 3])
+@pytest.mark.parametrize('calls', [0, 1, 50, 300])
+@pytest.mark.parametrize(
+    'reason, how', [('time_limit', lambda: 1e9), ('interrupted', interrupt)]
+)
+def test_stopping_keeps_the_best(monkeypatch, channels, calls, reason, how):
+    stop_after(monkeypatch, calls, how)
+    e = embed(KARATE, channels=channels)
+    check(e, KARATE)
+    assert e.stop_reason == reason and channels in (None, e.channels)
+    if calls == 300:
+        assert e.wrong_pairs < (1 if channels is None else KARATE.size(1))
+
+
+def test_repeats_and_leaves_the_global_seed_alone(device, deterministic):
+    state, edges = torch.get_rng_state(), KARATE.to(device)
+    a, b, c = (embed(edges, channels=6, seed=seed).z for seed in (1, 1, 2))
+    assert a.equal(b) and not a.equal(c)
+    assert torch.get_rng_state().equal(state)
+
+
+def test_the_callers_modes_change_nothing():
+    expected = embed(KARATE, channels=6).z
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.inference_mode(), torch.autocast('cpu'):
+            assert embed(KARATE, channels=6).z.equal(expected)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def _matrix(i, size=36):
+    ones = torch.ones(i.size(1))
+    return torch.sparse_coo_tensor(i, ones, [size] * 2, check_invariants=True)
+
+
+FORMS = {
+    'messy': lambda i: (
+        torch.cat([i.flip(0, 1), i[:, :9], i[:1].expand(2, -1)], 1).int(),
+        36,
+    ),
+    'lists': lambda i: (i.tolist(), 36),
+    'Data': lambda i: (Data(edge_index=i, x=torch.ones(36, 1)),),
+    'adj_t': lambda i: (Data(adj_t=_matrix(i), num_nodes=36),),
+    'EdgeIndex': lambda i: (EdgeIndex(i.contiguous(), sparse_size=(36, 36)),),
+    'sparse': lambda i: (_matrix(i),),
+    'SciPy': lambda i: (scipy.sparse.csr_array(_matrix(i).to_dense()),),
+}
+
+
+@pytest.mark.parametrize('form', FORMS)
+def test_graphs_as_people_hold_them(form):
+    expected = embed(KARATE, 36, channels=8).z
+    assert embed(*FORMS[form](KARATE), channels=8).z.equal(expected)
+
+
+@pytest.mark.parametrize(
+    'graph, options, error, message',
+    [
+        (KARATE.T, {}, ValueError, 'each row is an edge'),
+        (KARATE.float(), {}, TypeError, 'integer indices'),
+        (KARATE - 1, {}, IndexError, 'index -1'),
+        (KARATE * 10**9, {}, ValueError, 'number the nodes from 0'),
+        (KARATE, {'num_nodes': 33}, IndexError, 'index 33'),
+        (KARATE, {'channels': 0}, ValueError, "'channels'"),
+        (KARATE, {'time_limit': math.nan}, ValueError, "'time_limit'"),
+        (KARATE, {'seed': 1.5}, TypeError, "'seed'"),
+        (torch.ones(2, 3).to_sparse(), {}, ValueError, 'square'),
+        (HeteroData(), {}, TypeError, 'to_homogeneous'),
+    ],
+)
+def test_bad_input(graph, options, error, message):
+    with pytest.raises(error, match=message):
+        embed(graph, **options)
+
+
+def test_progress(capsys):
+    embed(graphs.grid([3, 3]))
+    assert capsys.readouterr().err == ''  # This is no terminal.
+    embed(graphs.grid([3, 3]), progress=True)
+    assert 'wrong pairs' in capsys.readouterr().err
+
+
+def test_lbfgs_solves_an_ill_conditioned_quadratic():
+    basis = torch.linalg.qr(torch.randn(30, 30).double())[0]
+    hessian = basis * torch.logspace(-3, 0, 30).double() @ basis.T
+    best = torch.randn(30).double()
+
+    def objective(x):
+        grad = hessian @ (x - best)
+        return float(grad @ (x - best)) / 2, lambda: grad
+
+    found = lbfgs.minimize(objective, torch.zeros_like(best), 300)
+    assert (found - best).norm() < 1e-3  # Gradient descent leaves over 1.
