@@ -3,7 +3,6 @@
 import torch
 from common import (
     arguments,
-    edge_list,
     header,
     peak_megabytes,
     race,
@@ -11,6 +10,7 @@ from common import (
     run_parts,
     seconds,
 )
+from data import load
 from torch.nn.functional import binary_cross_entropy_with_logits
 from torch_geometric.nn import GAE
 from torch_geometric.utils import to_undirected
@@ -74,7 +74,7 @@ def loss(args):
         rate = 2 * len(a) ** 3 / gemm
         floor = 3 * n * n * WIDTH / rate
         row(
-            n, f'{mine * 1e3:.1f}', f'{dense / mine:.0f}×',
+            n, f'{mine * 1e3:.1f}', f'{dense / mine:.1f}×',
             f'{fused / mine:.1f}×', round(rate / 1e9), f'{floor * 1e3:.1f}',
             f'{mine / floor:.1f}',
         )  # fmt: skip
@@ -111,18 +111,14 @@ CALLS = {
 
 def memory(args):
     """Peaks include the result."""
-    header('Function', '10,000 nodes (MB)', '100,000 (MB)', '100,000 (s)')
+    header('Function', '10,000 nodes (MB)', '100,000 (MB)')
     for name, call in CALLS.items():
-        peaks, took = [], []
+        peaks = []
         for n in 1000, 10_000, 100_000:  # The first loads the kernels.
             inputs = problem(n, args.device)
             inputs[0].cone = 0.85
-
-            def timed():
-                took.append(seconds(lambda: call(*inputs)))
-
-            peaks.append(round(peak_megabytes(timed, args.device)))
-        row(name, *peaks[1:], f'{took[-1]:.2f}')
+            peaks.append(peak_megabytes(lambda: call(*inputs), args.device))
+        row(name, *map(round, peaks[1:]))
 
 
 def refusal(args):
@@ -202,7 +198,7 @@ def sampled(args):
 
 
 def dblp(args):
-    index = edge_list(args.root, 'com-DBLP').to(args.device)
+    index = load(args.root, 'com-DBLP').edge_index.to(args.device)
     z = torch.randn(int(index.max()) + 1, WIDTH, device=args.device)
     decoder = CutoffDecoder(WIDTH).to(z)  # Half of all pairs are above zero.
     took = seconds(lambda: print(reconstruction_report(decoder, z, index)))

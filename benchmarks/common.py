@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
 import torch
 
 
@@ -17,6 +16,9 @@ def arguments(description: str, parts: dict) -> argparse.ArgumentParser:
         'parts', nargs='*', help=f'any of {", ".join(parts)} (default: all)'
     )
     parser.add_argument('--root', default='data', type=Path, help='data sets')
+    parser.add_argument(
+        '--out', default='out/benchmarks', type=Path, help='finished runs'
+    )
     parser.add_argument('--device', default='cpu')
     parser.add_argument('--threads', type=int, default=2)
     return parser
@@ -92,9 +94,3 @@ def peak_megabytes(function: Callable[[], object], device: str) -> float:
     before = _resident('VmRSS')
     function()
     return _resident('VmHWM') - before
-
-
-def edge_list(root: Path, name: str) -> torch.Tensor:
-    """``root/edge_lists/NAME.txt.gz``: one 0-based ``u v`` pair a line."""
-    pairs = np.loadtxt(root / 'edge_lists' / f'{name}.txt.gz', dtype=np.int64)
-    return torch.from_numpy(pairs).t().contiguous()

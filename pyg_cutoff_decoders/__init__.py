@@ -1,10 +1,12 @@
 """Graph autoencoder decoders for PyG that can draw real graphs."""
 
-from . import bounds, graphs
+from . import bounds, graphs, models
 from .decoders.base import FactorDecoder
 from .decoders.complex import ComplexInnerProductDecoder
 from .decoders.cutoff import CutoffDecoder
+from .decoders.graphite import GraphiteDecoder
 from .decoders.multi_pivot import MultiPivotDecoder
+from .decoders.refinement import GraphiteRefinement
 from .decoders.stock import factors
 from .embedding.embed import embed
 from .embedding.result import GraphEmbedding
@@ -24,6 +26,8 @@ __all__ = [
     'FactorDecoder',
     'Factors',
     'GraphEmbedding',
+    'GraphiteDecoder',
+    'GraphiteRefinement',
     'MultiPivotDecoder',
     'ReconstructionReport',
     'all_pairs_loss',
@@ -33,6 +37,7 @@ __all__ = [
     'embed',
     'factors',
     'graphs',
+    'models',
     'rank_links',
     'reconstruction_report',
     'sample_edges',

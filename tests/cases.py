@@ -8,12 +8,14 @@ import textwrap
 from functools import partial
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from pyg_cutoff_decoders import (
     ComplexInnerProductDecoder,
     CutoffDecoder,
     FactorDecoder,
     Factors,
+    GraphiteDecoder,
     MultiPivotDecoder,
 )
 
@@ -52,6 +54,9 @@ CASES = {
     'directed': partial(_pivots, inner='tridiagonal', symmetric=False),
     'outer': partial(_pivots, outer=('lower', 'diagonal'), num_nodes=N),
     'user': partial(UserDecoder, F),
+    'graphite': lambda **options: GraphiteDecoder(
+        F, 7, decoder=CutoffDecoder(F), num_iterations=2, mix=0.2, **options
+    ),
 }
 ROW_WISE = [name for name, case in CASES.items() if case().row_wise]
 
@@ -81,8 +86,27 @@ def _matrix(band, size, like):
     return out
 
 
-def formula(decoder, a, b):
+def refined(refinement, z, x=None, batch=None):
+    """Graphite's rounds, with the dense adjacency."""
+    for _ in range(refinement.num_iterations):
+        unit = torch.nn.functional.normalize(z)
+        adjacency = unit @ unit.T + 1
+        if batch is not None:
+            adjacency = adjacency * (batch[:, None] == batch)
+        scale = adjacency.sum(dim=1).rsqrt()
+        adjacency = scale[:, None] * adjacency * scale
+        h = (adjacency @ z @ refinement.weight_z).relu()
+        if x is not None:
+            h = h + (adjacency @ x @ refinement.weight_x).relu()
+        z = z.lerp(adjacency @ h @ refinement.weight_out, refinement.mix)
+    return z
+
+
+def formula(decoder, a, b, batch=None):
     """The logits of rows `a` against rows `b`, by the decoder's formula."""
+    if isinstance(decoder, GraphiteDecoder):
+        z = refined(decoder.refinement, a, None, batch)
+        return formula(decoder.decoder, z, z)
     if isinstance(decoder, CutoffDecoder):
         lengths = a.norm(dim=1)[:, None] * b.norm(dim=1)
         scores = a @ decoder.weight.diag() @ b.T
@@ -117,11 +141,11 @@ def sides(z):
     return z if isinstance(z, tuple) else (z,)
 
 
-def in_float64(decoder, z):
+def in_float64(decoder, z, batch=None):
     """Float64 copies of `decoder` and `z`, and their dense logits."""
     twin = copy.deepcopy(decoder).double()
     parts = tuple(x.detach().double().requires_grad_() for x in sides(z))
-    logits = formula(twin, parts[0], parts[-1])
+    logits = formula(twin, parts[0], parts[-1], batch)
     return twin, parts if isinstance(z, tuple) else parts[0], logits
 
 
@@ -153,6 +177,18 @@ def close(actual, expected, dtype=torch.float32):
         rtol=0,
         atol=TOLERANCE[dtype] * scale,
     )
+
+
+class Largest(TorchDispatchMode):
+    """Records the largest tensor that any operator allocates."""
+
+    size = 0
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        out = func(*args, **(kwargs or {}))
+        if isinstance(out, torch.Tensor) and not func.is_view:
+            self.size = max(self.size, out.numel())
+        return out
 
 
 def run_python(code, *args, **env):

@@ -11,6 +11,7 @@ KINDS = ['plain', 'batch', 'shuffled', 'bipartite', 'bipartite batch']
 GRID = [(name, 'plain') for name in [*CASES, 'stock']] + [
     (name, kind) for name in ('cutoff', 'directed') for kind in KINDS[1:]
 ]
+GRID += [('graphite', 'batch'), ('graphite', 'shuffled')]
 
 
 @dataclass
@@ -25,7 +26,8 @@ class Problem:
     candidates: torch.Tensor  # Both directions, before `exclude`.
 
     def __post_init__(self):
-        self.twin, self.z64, self.logits = in_float64(self.decoder, self.z)
+        model = self.decoder, self.z, self.batch
+        self.twin, self.z64, self.logits = in_float64(*model)
         self.adjacency = self.dense(self.edge_index)
         self.allowed = self.candidates & ~self.dense(self.exclude)
         self.counted = self.allowed.triu() if self.unordered else self.allowed

@@ -11,6 +11,7 @@ from cases import (
     ROW_WISE,
     TOLERANCE,
     F,
+    Largest,
     N,
     close,
     gradients,
@@ -18,7 +19,6 @@ from cases import (
     inputs,
     make,
 )
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch_geometric import EdgeIndex
 from torch_geometric.nn import ARGA, ARGVA, GAE, VGAE, InnerProductDecoder
 
@@ -237,24 +237,12 @@ def test_meta_device(name):
     assert decoder.forward_all(z).shape == (N, N)
 
 
-class _Largest(TorchDispatchMode):
-    """Records the largest tensor that any operator allocates."""
-
-    size = 0
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        out = func(*args, **(kwargs or {}))
-        if isinstance(out, torch.Tensor) and not func.is_view:
-            self.size = max(self.size, out.numel())
-        return out
-
-
 @pytest.mark.parametrize('name', ROW_WISE)
 @pytest.mark.parametrize('dtype', [torch.float32, torch.float16], ids=str)
 def test_few_edges_do_not_touch_every_row(name, dtype):
     decoder = make(name)
     z, index = inputs(n=100_000, edges=100, dtype=dtype)
-    with torch.no_grad(), _Largest() as largest:
+    with torch.no_grad(), Largest() as largest:
         out = decoder(z, index, False)
     assert 0 < largest.size < 10_000
     rows = z[index[0]], z[index[1]]

@@ -27,7 +27,9 @@ N = 30
 
 def _coo(index, value=1.0):
     values = torch.full(index.shape[1:], value)
-    return torch.sparse_coo_tensor(index, values, (N, N))
+    return torch.sparse_coo_tensor(
+        index, values, (N, N), check_invariants=True
+    )
 
 
 def _dense(index):

@@ -94,6 +94,25 @@ def test_counts_wrong_pairs_that_a_scan_has_no_room_for():
     assert seen < seen + fit.unseen() == math.comb(200, 2) - 199
 
 
+def test_a_round_agrees_on_every_backend(target, monkeypatch):
+    def one_round(backend, device):
+        monkeypatch.setattr(solver, 'choose_backend', lambda *_: backend)
+        fit = solver.Fit(solver.Problem(KARATE.to(device), 34, lambda: None))
+        fit.restart(solver.Point(z.to(device), sign.to(device)))
+        wrong = fit.scan()[0] + fit.unseen()
+        fit.improve()
+        return wrong, fit.keys.cpu(), fit.point.z.cpu()
+
+    monkeypatch.setattr(solver, 'STEPS', 3)
+    z, sign = (
+        torch.randn(34, 4).double(),
+        torch.tensor([1.0, 1, 1, -1]).double(),
+    )
+    expected = one_round('torch', 'cpu')
+    torch.testing.assert_close(one_round(*target), expected)
+    assert (expected[2] - z).norm() > 1
+
+
 def test_widens_a_start_that_is_too_narrow(monkeypatch):
     scattered = entry.Search._scattered
     monkeypatch.setattr(

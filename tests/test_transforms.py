@@ -11,6 +11,7 @@ from torch.export import Dim
 from torch.utils.checkpoint import checkpoint
 
 every_decoder = pytest.mark.parametrize('name', CASES)
+ANY_SIZE = [*ROW_WISE, 'graphite']
 
 
 class Model(torch.nn.Module):
@@ -24,7 +25,7 @@ class Model(torch.nn.Module):
 
 
 def other_sizes(name, device='cpu'):
-    return inputs(device, n=2000 if name in ROW_WISE else N, edges=21)
+    return inputs(device, n=2000 if name in ANY_SIZE else N, edges=21)
 
 
 @every_decoder
@@ -112,7 +113,7 @@ def _reloaded(module):
 
 
 def _shapes(name):
-    return {0: Dim.DYNAMIC if name in ROW_WISE else None}, {1: Dim.DYNAMIC}
+    return {0: Dim.DYNAMIC if name in ANY_SIZE else None}, {1: Dim.DYNAMIC}
 
 
 def _export(model, args, name, strict=False):

@@ -82,12 +82,22 @@ class FactorDecoder(InnerProductDecoder):
         Returns:
             A tensor of shape :obj:`[E]`, in the dtype of :obj:`z`.
         """
+        return self._score(z, edge_index, sigmoid, None)
+
+    def _score(
+        self,
+        z: Embedding,
+        edge_index: Tensor,
+        sigmoid: bool,
+        batch: Tensor | None,
+    ) -> Tensor:
         src, dst = self._split(z)
         index = check_edge_index(edge_index, 'edge_index', src)
         if not torch.jit.is_scripting():
             if self.row_wise and not self._in_place:
                 src, dst, index = _keep_used_rows(src, dst, index)
-        logits = score_edges(self._factors(src, dst), index, self.backend)
+        factors = self._factors(src, dst, batch)
+        logits = score_edges(factors, index, self.backend)
         return _edge_output(logits, src, sigmoid)
 
     def forward_all(self, z: Embedding, sigmoid: bool = True) -> Tensor:
@@ -102,8 +112,13 @@ class FactorDecoder(InnerProductDecoder):
         Returns:
             A tensor of shape :obj:`[N, N]`, or :obj:`[N_src, N_dst]`.
         """
+        return self._score_all(z, sigmoid, None)
+
+    def _score_all(
+        self, z: Embedding, sigmoid: bool, batch: Tensor | None
+    ) -> Tensor:
         src, dst = self._split(z)
-        return _dense_output(self._factors(src, dst), src, sigmoid)
+        return _dense_output(self._factors(src, dst, batch), src, sigmoid)
 
     def factors(
         self, z: Embedding, batch: Any = None
@@ -137,9 +152,7 @@ class FactorDecoder(InnerProductDecoder):
             return src, _check_sides(src, dst)
         return check_embedding(z, 'z', width, allow), None
 
-    def _factors(
-        self, src: Tensor, dst: Tensor | None, batch: Tensor | None = None
-    ) -> Factors:
+    def _check_whole(self, dst: Tensor | None, batch: Tensor | None) -> None:
         batched = batch is not None
         if not self.row_wise and (batched or dst is not None):
             what = "'batch'" if batched else "a bipartite 'z'"
@@ -147,6 +160,11 @@ class FactorDecoder(InnerProductDecoder):
                 f'This decoder cannot take {what}, because it is not '
                 f"'row_wise': it scores one whole graph, given as one tensor"
             )
+
+    def _factors(
+        self, src: Tensor, dst: Tensor | None, batch: Tensor | None = None
+    ) -> Factors:
+        self._check_whole(dst, batch)
         factors = self.compute_factors(src)
         if dst is None:
             return factors

@@ -60,7 +60,7 @@ class MultiPivotDecoder(FactorDecoder):
         symmetric: bool = True,
         backend: str = 'auto',
     ) -> None:
-        widths = _block_widths(channels, num_pivots)
+        widths = block_widths(channels, num_pivots)
         super().__init__(sum(widths), backend=backend)
         q, r = _structures(inner, 'inner')
         p, s = _structures(outer, 'outer')
@@ -118,7 +118,7 @@ class MultiPivotDecoder(FactorDecoder):
         return Factors(both, None, torch.cat([sign, -sign]) / 4)
 
     def __repr__(self) -> str:
-        even = _block_widths(sum(self.widths), self.num_pivots)
+        even = block_widths(sum(self.widths), self.num_pivots)
         options = self._describe(
             num_pivots=(self.num_pivots, None),
             inner=(self.inner, 'diagonal'),
@@ -175,18 +175,21 @@ torch.fx.wrap('_ones')
 torch.fx.wrap('_prepare')
 
 
-def _block_widths(channels: Any, num_pivots: int) -> list[int]:
+def block_widths(
+    channels: Any, num_pivots: int, name: str = 'channels'
+) -> list[int]:
+    """The width of each pivot's block."""
     count = check_count(num_pivots, 'num_pivots', 1)
     if isinstance(channels, (list, tuple)):
         if not channels or count not in (2, len(channels)):
             raise ValueError(
-                f"'channels' must list one width for each of the "
+                f"'{name}' must list one width for each of the "
                 f'num_pivots={count} blocks (got {channels})'
             )
-        return [check_count(width, 'channels', 1) for width in channels]
-    if check_count(channels, 'channels', 1) < count:
+        return [check_count(width, name, 1) for width in channels]
+    if check_count(channels, name, 1) < count:
         raise ValueError(
-            f"'channels' must be at least num_pivots={count}, to give each "
+            f"'{name}' must be at least num_pivots={count}, to give each "
             f'block a column (got {channels})'
         )
     width, rest = divmod(int(channels), count)

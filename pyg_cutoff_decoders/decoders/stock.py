@@ -9,7 +9,7 @@ from ..ops.form import Factors
 from .base import Embedding, FactorDecoder
 
 
-class _InnerProduct(FactorDecoder):
+class InnerProduct(FactorDecoder):
     symmetric = True
     row_wise = True
     _in_place = True
@@ -24,7 +24,7 @@ def as_factor_decoder(decoder: Any) -> FactorDecoder:
         return decoder
     # A subclass of the stock decoder could score anything.
     if type(decoder) is InnerProductDecoder:
-        return _InnerProduct()
+        return InnerProduct()
     hint = "; pass 'model.decoder'" if hasattr(decoder, 'decoder') else ''
     raise TypeError(
         f"'decoder' must be a 'FactorDecoder' or PyG's own "

@@ -41,7 +41,7 @@ class Search:
         n, edges = self.problem.n, self.problem.edges.size(1)
         # A graph and its complement are equally hard.
         degree = 2 * min(edges, n * (n - 1) // 2 - edges) / n
-        width = min(n, 12 + int(1.5 * degree), 256)
+        width = min(n, 12 + int(2 * degree), 256)
         target = self.channels or 2
         if self.channels is not None and self.channels < width:
             if self._solve(self._scattered(self.channels)):
@@ -57,7 +57,9 @@ class Search:
             self._solve(starts.take(point, list(range(target))))
 
     def _scattered(self, width: int) -> Point:
-        negative = max(1, width // 4)
+        # The more channels a graph needs, the more of them are negative. A
+        # surplus goes by itself, as the weakest channels are shed.
+        negative = max(1, int(width * min(0.45, 0.25 + width / 640)))
         return starts.scattered(self.problem, width, negative, self.rng)
 
     def _descend(self, target: int) -> Point:

@@ -132,11 +132,14 @@ class Fit:
             wrong = margins < CLEARANCE
             # A node can shrink to nothing, and give up all of its edges for a
             # small loss. So a pair is asked for more each round it is wrong.
-            grown = (1.2 * shift + 1).clamp(max=300)
+            # That only unsettles a fit in which many pairs still are.
+            count = int(wrong.sum())
+            urge = min(1.0, 0.1 * problem.n / max(1, count))
+            grown = (shift + urge * (1 + 0.2 * shift)).clamp(max=300)
             shift = torch.where(wrong, grown, 0.9 * shift)
             # If the last round broke many pairs unawares, it went too far.
             known = int(wrong[old].sum())
-            rash = int(wrong.sum()) > 3 * known + problem.n / 20
+            rash = count > 3 * known + problem.n / 20
             self.proximity *= 3 if rash else 0.5
             self.proximity = min(max(self.proximity, 1e-4), 0.1)
 

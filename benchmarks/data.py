@@ -1,0 +1,57 @@
+"""The graphs of the benchmarks. ``docs/development.md`` has the layout of the
+data root, and the sources."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch_geometric.data import Data
+from torch_geometric.datasets import Actor, Planetoid, TUDataset, WebKB
+from torch_geometric.utils import remove_self_loops, to_undirected
+
+from pyg_cutoff_decoders import graphs
+
+SYNTHETIC = {
+    '8×8×2 grid': lambda: graphs.grid([8, 8, 2]),
+    '27×27 grid': lambda: graphs.grid([27, 27]),
+    '3×3×3×3 grid': lambda: graphs.grid([3, 3, 3, 3]),
+    'Star of 1,000': lambda: graphs.star(1000),
+    'Chain of 6-cycles': lambda: graphs.chain_of_cycles([6] * 140),
+    'Mixed chain': lambda: graphs.chain_of_cycles(
+        [4] * 45 + [6] * 80 + [12] * 45
+    ),
+}
+#: The cutoff paper takes the graphs with more nodes than this.
+MOLECULES = {'QM9_gt27': 27, 'ZINC_gt36': 36, 'ENZYMES': 40, 'PROTEINS': 60}
+
+
+def load(root: Path, name: str) -> Data:
+    """An undirected graph, with its features and labels if it has any."""
+    if name in SYNTHETIC:
+        return SYNTHETIC[name]()
+    if name in ('Cora', 'CiteSeer'):
+        return Planetoid(root / 'Planetoid', name)[0]
+    if name == 'Texas':
+        data = WebKB(root / 'WebKB', name)[0]
+    elif name == 'Actor':
+        data = Actor(root / 'Actor')[0]
+    elif name.startswith(('chameleon', 'squirrel')):
+        file = np.load(root / 'heterophilous' / f'{name}.npz')
+        x, edges = (torch.tensor(file[k]) for k in ('node_features', 'edges'))
+        data = Data(x, edges.T)
+    else:
+        path = root / 'edge_lists' / f'{name}.txt.gz'
+        edges = torch.from_numpy(np.loadtxt(path, dtype=np.int64))
+        data = Data(edge_index=edges.T, num_nodes=int(edges.max()) + 1)
+    data.edge_index = to_undirected(remove_self_loops(data.edge_index)[0])
+    return data
+
+
+def molecules(root: Path) -> list[Data]:
+    """The 491 large molecules, without features."""
+    return [
+        Data(edge_index=data.edge_index, num_nodes=data.num_nodes, source=name)
+        for name, size in MOLECULES.items()
+        for data in TUDataset(root / 'TUDataset', name)
+        if data.num_nodes > size
+    ]

@@ -1,0 +1,117 @@
+"""The widths and the seconds of exact embeddings."""
+
+import time
+from collections import Counter
+from unittest.mock import patch
+
+from common import arguments, header, peak_megabytes, row, run_parts
+from data import load, molecules
+from jobs import run_jobs
+
+from pyg_cutoff_decoders import bounds, embed, reconstruction_report
+from pyg_cutoff_decoders.embedding.search import Search
+
+SMALL = [
+    'Cora', 'CiteSeer', '27×27 grid', '3×3×3×3 grid', 'Star of 1,000',
+    'Chain of 6-cycles',
+]  # fmt: skip
+REAL = [
+    'Texas', 'chameleon_filtered', 'chameleon', 'squirrel_filtered', 'PPI',
+    'Facebook', 'Wikipedia', 'ca-GrQc', 'wiki-Vote', 'DBLP-author-venue',
+    'Actor', 'BlogCatalog', 'p2p-Gnutella04', 'ca-HepPh', 'PubMed',
+]  # fmt: skip
+
+
+def search(root, graph, **options):
+    """Embeds, checks the claim, and notes when each record was set."""
+    data, records, offer = load(root, graph), {}, Search._offer
+    embed(load(root, '3×3×3×3 grid'), channels=8)  # Loads the kernels.
+
+    def noting(self, seen):
+        offer(self, seen)
+        key = self.best[0], self.best[1].width
+        records.setdefault(key, time.perf_counter() - start)
+
+    found, start = [], time.perf_counter()
+    with patch.object(Search, '_offer', noting):
+        peak = peak_megabytes(
+            lambda: found.append(embed(data, progress=False, **options)), 'cpu'
+        )
+    took, (e,) = time.perf_counter() - start, found
+    report = reconstruction_report(e.decoder, e.z, data.edge_index)
+    assert report.wrong_pairs == e.wrong_pairs
+    errors = f' ({e.wrong_pairs:,} wrong)'
+    return {
+        'size': f'{data.num_nodes:,}; {data.num_edges // 2:,}',
+        'width': f'{e.channels}' + ('' if e.exact else errors),
+        'negative': e.negative_channels,
+        'reached': min(
+            (t for (wrong, width), t in records.items()
+             if wrong == e.wrong_pairs and width <= e.channels),
+            default=took,
+        ),
+        'seconds': took,
+        'megabytes': round(peak),
+        'bound': bounds.lower_bound(data).channels,
+        'records': [[*key, t] for key, t in records.items()],
+    }  # fmt: skip
+
+
+def table(results):
+    header(
+        'Graph', 'Nodes; edges', 'Exact at', 'Negative', 'Reached after (s)',
+        'Returned after (s)', 'MB', 'Inner product needs',
+    )  # fmt: skip
+    for r in results:
+        row(
+            r['graph'], r['size'], r['width'], r['negative'],
+            f'{r["reached"]:.1f}', f'{r["seconds"]:.1f}', r['megabytes'],
+            r['bound'],
+        )  # fmt: skip
+
+
+def small(args):
+    header('Graph', 'Exact at, by seed', 'Slowest (s)', 'Inner product needs')
+    cases = [{'graph': graph} for graph in SMALL]
+    for case in [*cases, {'graph': 'Cora', 'channels': 16}]:
+        jobs = [case | {'seed': seed} for seed in range(3)]
+        results = run_jobs(args, search, jobs, timed=True)
+        row(
+            case['graph'] + ', `channels=16`' * ('channels' in case),
+            ', '.join(r['width'] for r in results),
+            f'{max(r["seconds"] for r in results):.1f}',
+            results[0]['bound'],
+        )
+
+
+def real(args):
+    # One graph is too large for the default minute.
+    jobs = [
+        {'graph': graph, 'time_limit': 120 if graph == 'BlogCatalog' else 60}
+        for graph in REAL
+    ]
+    table(run_jobs(args, search, jobs, timed=True))
+
+
+def molecule(args):
+    graphs, start = molecules(args.root), time.perf_counter()
+    found = [embed(data, progress=False) for data in graphs]
+    took = time.perf_counter() - start
+    widths = Counter(e.channels for e in found if e.exact)
+    print(f'{widths.total()} of {len(graphs)} exact in {took:.0f} s')
+    print('Graphs by width:', dict(sorted(widths.items())))
+
+
+def dblp(args):
+    job = {'graph': 'com-DBLP', 'time_limit': args.dblp_seconds}
+    results = run_jobs(args, search, [job], timed=True)
+    table(results)
+    for wrong, width, seconds in results[0]['records']:
+        print(f'{seconds:.0f} s: {wrong:,} wrong pairs at {width} channels')
+
+
+if __name__ == '__main__':
+    parts = {f.__name__: f for f in (small, real, molecule, dblp)}
+    parser = arguments(__doc__, parts)
+    parser.add_argument('--dblp-seconds', type=int, default=3600)
+    run_parts(parser, parts)

@@ -1,0 +1,117 @@
+"""Graphite's rounds, on the low-rank factor of the implied adjacency.
+
+Rows are held as lists of pieces, each ``[tiles, rows, columns]``. A tile lies
+within one graph, and ``owner`` says which, if there are several.
+"""
+
+import torch
+from torch import Tensor
+
+from .backend import is_transformed
+from .form import full_dtype
+from .graph_input import read_batch
+
+
+def refine(
+    z: Tensor,
+    x: Tensor | None,
+    batch: Tensor | None,
+    w1: Tensor,
+    w3: Tensor,
+    rounds: int,
+    mix: float,
+) -> Tensor:
+    """``z`` after the rounds, in at least float32. ``x`` is ``X @ W2``."""
+    dtype, n = full_dtype(z), z.size(0)
+    z, w1, w3 = z.to(dtype), w1.to(dtype), w3.to(dtype)
+    place: Tensor | None = None
+    owner: Tensor | None = None
+    if batch is not None:
+        if not torch.jit.is_scripting():
+            batch = read_batch(batch, 'batch', z)
+        place, owner = _tiles(batch)
+    zs, ones = _cut(z, place, owner), _cut(z.new_ones([n, 1]), place, owner)
+    xs = None if x is None else _cut(x, place, owner)
+    for _ in range(rounds):
+        zs = _round(zs, xs, ones, owner, w1, w3, mix)
+    z = torch.cat(zs, dim=1)
+    return z.squeeze(0) if place is None else z[place[0], place[1]]
+
+
+def _tile() -> int:
+    return 16  # TorchScript cannot read a global.
+
+
+def _tiles(batch: Tensor) -> tuple[Tensor, Tensor]:
+    # Pads each graph to whole tiles, so that one batched product serves graphs
+    # of any sizes. Returns each node's tile and row, and each tile's graph.
+    graph, order = batch.sort(stable=True)
+    rank = torch.arange(graph.size(0), device=graph.device)
+    rank = rank - torch.searchsorted(graph, graph)
+    opens = rank % _tile() == 0
+    place = torch.stack([opens.cumsum(0) - 1, rank % _tile()])
+    return place[:, order.argsort()], (rank[opens] == 0).cumsum(0) - 1
+
+
+def _cut(
+    rows: Tensor, place: Tensor | None, owner: Tensor | None
+) -> list[Tensor]:
+    if place is not None and owner is not None:
+        shape = [owner.size(0), _tile(), rows.size(1)]
+        return [rows.new_zeros(shape).index_put([place[0], place[1]], rows)]
+    if not torch.jit.is_scripting():
+        # A piece stays in the CPU's cache, and reuses the last one's memory.
+        recorded = torch.compiler.is_compiling() or is_transformed(rows)
+        if rows.is_cpu and not recorded:
+            return list(rows.unsqueeze(0).split(8192, dim=1))
+    return [rows.unsqueeze(0)]
+
+
+def _by_graph(pieces: list[Tensor], owner: Tensor | None) -> Tensor:
+    """For each tile, the sum over all tiles and pieces of its graph."""
+    tiles = torch.stack(pieces).sum(dim=0)
+    if owner is None:
+        return tiles
+    sums = torch.zeros_like(tiles).index_add(0, owner, tiles)
+    return sums.index_select(0, owner)
+
+
+def _round(
+    zs: list[Tensor],
+    xs: list[Tensor] | None,
+    ones: list[Tensor],
+    owner: Tensor | None,
+    w1: Tensor,
+    w3: Tensor,
+    mix: float,
+) -> list[Tensor]:
+    # With `u = [z * scale, 1]` the implied adjacency is `u @ u.T`, and the
+    # normalised one is `v @ v.T`. Only `v` is ever stored.
+    scales, sums, counts = [], [], []
+    for k, z in enumerate(zs):
+        squares = (z * z).sum(dim=2, keepdim=True)
+        # A zero row stays zero. Below this, the derivative would overflow.
+        scales.append(squares.masked_fill(squares < 1e-24, 1.0).rsqrt())
+        sums.append((z * scales[k]).sum(dim=1, keepdim=True))
+        counts.append(ones[k].sum(dim=1, keepdim=True))
+    total, count = _by_graph(sums, owner), _by_graph(counts, owner)
+
+    vs, of_z, of_x = [], [], []
+    for k, z in enumerate(zs):
+        degree = (z * total).sum(dim=2, keepdim=True) * scales[k] + count
+        # A node's own entry is at least 1, which rounding must not undo.
+        root = degree.clamp(min=0.5).rsqrt() * ones[k]
+        vs.append(torch.cat([z * (scales[k] * root), root], dim=2))
+        of_z.append(vs[k].transpose(1, 2) @ z)
+        if xs is not None:
+            of_x.append(vs[k].transpose(1, 2) @ xs[k])
+    messages = [_by_graph(of_z, owner) @ w1]
+    if xs is not None:
+        messages.append(_by_graph(of_x, owner))
+
+    of_h = []
+    for v in vs:
+        for message in messages:
+            of_h.append(v.transpose(1, 2) @ (v @ message).relu_())
+    out = mix * _by_graph(of_h, owner) @ w3
+    return [torch.add(v @ out, zs[k], alpha=1 - mix) for k, v in enumerate(vs)]
