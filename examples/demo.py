@@ -30,7 +30,7 @@ for row, (name, data) in zip(
         torch.manual_seed(0)
         model = GAE(GCN(data.num_nodes, 32, 2, 8, cached=True), decoder)
         report, history = train_reconstruction(
-            model, data, steps=args.steps, progress=True
+            model, data, steps=args.steps, pos_weight='balanced', progress=True
         )
         kind, wrong = type(decoder).__name__, report.wrong_pairs
         print(

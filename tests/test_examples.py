@@ -1,5 +1,6 @@
 """The examples, and the Python blocks of the README and the docs."""
 
+import ast
 import os
 import re
 import runpy
@@ -8,11 +9,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import networkx as nx
 import pytest
 import torch
 import torch_geometric.datasets
 from torch_geometric.data import Data
-from torch_geometric.utils import stochastic_blockmodel_graph
+from torch_geometric.utils import stochastic_blockmodel_graph, to_undirected
+
+import pyg_cutoff_decoders
+from pyg_cutoff_decoders import graphs
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / 'README.md', *sorted((ROOT / 'docs').glob('*.md'))]
@@ -37,6 +42,65 @@ def test_demo(run):
     assert Path('out/demo.png').read_bytes().startswith(b'\x89PNG')
 
 
+def test_embed(run):
+    out = run('embed.py')
+    assert re.findall(r'exact=(\w+)', out) == ['True', 'False']
+    assert Path('out/embed.png').exists()
+
+
+@pytest.fixture
+def planetoid(monkeypatch):
+    """Eight communities stand in for the download."""
+    edges = stochastic_blockmodel_graph([20] * 8, 0.5 * torch.eye(8))
+    y, part = torch.arange(160) // 20, torch.arange(160) % 3
+    data = Data(torch.eye(8)[y], edges, y=y, train_mask=part == 0)
+    data.val_mask, data.test_mask = part == 1, part == 2
+    monkeypatch.setattr(
+        torch_geometric.datasets, 'Planetoid', lambda *_: [data]
+    )
+
+
+def scores(out):
+    return ast.literal_eval(re.search(r'\{.*\}', out)[0])
+
+
+GRAPHITE = ['', '--autoencoder --model cutoff']
+
+
+@pytest.mark.filterwarnings('ignore:Sparse')
+@pytest.mark.parametrize(
+    'options', [*GRAPHITE, '--no-features --random-split']
+)
+def test_graphite_link_prediction(run, planetoid, options):
+    out = run('graphite_link_prediction.py', '--epochs=60', *options.split())
+    assert scores(out)['auc'] > 0.85
+
+
+def test_the_connected_split_parts_no_nodes():
+    split = runpy.run_path(str(ROOT / 'examples/graphite_link_prediction.py'))
+    data = graphs.chain_of_cycles([3] * 40)  # A quarter of it is bridges.
+    parts = [p.pos_edge_label_index for p in split['split'](data, True)]
+    assert [part.size(1) for part in parts] == [137, 7, 15]
+    assert to_undirected(torch.cat(parts, dim=1)).equal(data.edge_index)
+    train = nx.Graph(parts[0].T.tolist())
+    assert len(train) == data.num_nodes and nx.is_connected(train)
+
+
+@pytest.mark.filterwarnings('ignore:Sparse')
+@pytest.mark.parametrize('options', [*GRAPHITE, '--model gcn'])
+def test_graphite_classification(run, planetoid, options):
+    out = run('graphite_classification.py', '--epochs=60', *options.split())
+    assert scores(out)['accuracy'] > 0.9
+
+
+def test_graphite_density(run):
+    found = scores(run('graphite_density.py', '--epochs=50', '--samples=10'))
+    assert 30 < found['nll'] < found['negative_elbo'] < 150
+    assert Path('out/density.png').exists()
+    out = run('graphite_density.py', '--epochs=50', '--autoencoder')
+    assert scores(out)['reconstruction'] < found['nll']
+
+
 @pytest.mark.parametrize(
     'options',
     [
@@ -46,11 +110,7 @@ def test_demo(run):
         '--decoder complex --loss all_pairs',
     ],
 )
-def test_link_prediction(run, options, monkeypatch):
-    edges = stochastic_blockmodel_graph([20] * 8, 0.5 * torch.eye(8))
-    x = torch.eye(8).repeat_interleave(20, dim=0)
-    data = [Data(x=x, edge_index=edges)]
-    monkeypatch.setattr(torch_geometric.datasets, 'Planetoid', lambda *_: data)
+def test_link_prediction(run, planetoid, options):
     out = run('link_prediction.py', '--epochs', 60, *options.split())
     assert float(re.search(r'epoch: (\S+)', out)[1]) > 0.85
 
@@ -97,3 +157,9 @@ def test_snippets_run(page, tmp_path, monkeypatch):
     script = tmp_path / 'page.py'
     script.write_text('\n'.join(blocks(page)))
     assert 'torch' in runpy.run_path(str(script))
+
+
+def test_every_public_name_is_in_the_api_page():
+    page = (ROOT / 'docs/api.md').read_text()
+    listed = re.findall(r'auto\w+:: (?:pyg_cutoff_decoders\.)?(\w+)', page)
+    assert set(listed) == {*pyg_cutoff_decoders.__all__, 'plots'}

@@ -69,8 +69,8 @@ class GCNEncoder(Module):
     def reset_parameters(self) -> None:
         r"""Resets all learnable parameters of the module."""
         # Not scaled by the input's width: a row of the identity has one entry.
-        torch.nn.init.normal_(self.weight_in, std=0.3)
-        torch.nn.init.normal_(self.weight_out, std=self.hidden_channels**-0.5)
+        for weight in self.weight_in, self.weight_out:
+            torch.nn.init.normal_(weight, std=self.hidden_channels**-0.5)
         if self.weight_logstd is not None:  # A hub's sum would overflow `exp`.
             torch.nn.init.zeros_(self.weight_logstd)
 

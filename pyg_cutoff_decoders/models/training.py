@@ -33,7 +33,7 @@ def train_reconstruction(
     steps: int = 5000,
     lr: float = 0.01,
     optimizer: Optimizer | None = None,
-    pos_weight: float | str = 'balanced',
+    pos_weight: float | str = 3.0,
     regularization: float = 0.0,
     penalty: Callable[[Tensor], Tensor] | None = None,
     kl_weight: float | None = None,
@@ -57,7 +57,8 @@ def train_reconstruction(
         optimizer (torch.optim.Optimizer, optional): Takes the place of Adam,
             and keeps its own rate. (default: :obj:`None`)
         pos_weight (float or str, optional): As in the loss.
-            (default: :obj:`"balanced"`)
+            :obj:`"balanced"` makes a false edge cheap, and is slow to remove
+            the last ones. (default: :obj:`3.0`)
         regularization (float, optional): As in the loss. (default: :obj:`0.0`)
         penalty (callable, optional): From :obj:`z` to a further term of the
             loss. (default: :obj:`None`)

@@ -1,0 +1,140 @@
+"""Graphite on the three tasks of its paper, and the cost of a round."""
+
+import itertools
+import sys
+from pathlib import Path
+
+import torch
+from common import (
+    arguments,
+    header,
+    peak_megabytes,
+    race,
+    row,
+    run_parts,
+    spread,
+)
+from data import load
+from jobs import run_jobs, select
+
+from pyg_cutoff_decoders import GraphiteRefinement
+
+sys.path.append(str(Path(__file__).parents[1] / 'examples'))
+import graphite_classification  # noqa: E402
+import graphite_density  # noqa: E402
+import graphite_link_prediction  # noqa: E402
+
+MODELS = {'plain': 'VGAE', 'graphite': 'Graphite', 'cutoff': 'Over cutoff'}
+SEEDS = range(5)
+
+
+def options(example, **changes):
+    args = example.parser.parse_args([])
+    vars(args).update(changes)
+    return args
+
+
+def links(root, graph, **changes):
+    example = graphite_link_prediction
+    return example.main(options(example, **changes), load(root, graph), id)
+
+
+def classes(root, graph, **changes):
+    example = graphite_classification
+    return example.main(options(example, **changes), load(root, graph), id)
+
+
+def densities(root, **changes):
+    return graphite_density.main(options(graphite_density, **changes), id)[1]
+
+
+def product(**choices):
+    values = itertools.product(*choices.values())
+    return [dict(zip(choices, job, strict=True)) for job in values]
+
+
+def link_table(args, cases, seeds):
+    jobs = [
+        case | job
+        for case in cases
+        for job in product(model=MODELS, seed=seeds)
+    ]
+    results = run_jobs(args, links, jobs)
+    header('Graph', 'Features', 'Split', *MODELS.values())
+    for case in cases:
+        row(
+            case['graph'],
+            'no' if case['no_features'] else 'yes',
+            'random' if case['random_split'] else 'connected',
+            *(spread(select(results, 'auc', model=m, **case)) for m in MODELS),
+        )
+    return results
+
+
+def link_prediction(args):
+    cases = product(
+        graph=['Cora', 'CiteSeer'],
+        no_features=[False, True],
+        random_split=[False, True],
+    )
+    results = link_table(args, cases, SEEDS)
+    nmi = [select(results, 'nmi', model=m, **cases[0]) for m in MODELS]
+    print('\nk-means on Cora, NMI:', *map(spread, nmi), sep='  ')
+
+
+def pubmed(args):
+    both = [False, True]
+    cases = product(graph=['PubMed'], no_features=[True], random_split=both)
+    link_table(args, cases, range(2))
+
+
+def classification(args):
+    graphs, models = ['Cora', 'CiteSeer'], {'gcn': 'GCN'} | MODELS
+    jobs = product(graph=graphs, model=models, seed=SEEDS)
+    results = run_jobs(args, classes, jobs)
+    header('Graph', *models.values())
+    for graph in graphs:
+        cells = (
+            select(results, 'accuracy', graph=graph, model=m) for m in models
+        )
+        row(graph, *map(spread, cells))
+
+
+def density(args):
+    families = graphite_density.FAMILIES
+    jobs = product(family=families, model=MODELS, seed=SEEDS)
+    results = run_jobs(args, densities, jobs)
+    header('Family', *MODELS.values(), 'Seeds in which Graphite beats VGAE')
+    for family in families:
+        nll, elbo = (
+            [select(results, field, family=family, model=m) for m in MODELS]
+            for field in ('nll', 'negative_elbo')
+        )
+        cells = (
+            f'{spread(a, 1)} ({sum(b) / len(b):.1f})'
+            for a, b in zip(nll, elbo, strict=True)
+        )
+        row(family, *cells, sum(map(float.__gt__, *nll[:2])))
+
+
+def scaling(args):
+    refinement, steps = GraphiteRefinement(16).to(args.device), []
+    for n in 100_000, 1_000_000:
+        z = torch.randn(n, 16, device=args.device, requires_grad=True)
+        steps.append(
+            lambda z=z: torch.autograd.grad(
+                refinement(z), [z, *refinement.parameters()], z
+            )
+        )
+    header('Nodes', 'Forward and backward (ms)', 'Extra memory (MB)')
+    times = race(*steps, turn=1)
+    for n, step, took in zip((10**5, 10**6), steps, times, strict=True):
+        row(n, round(took * 1e3), round(peak_megabytes(step, args.device)))
+
+
+if __name__ == '__main__':
+    parts = {
+        f.__name__: f
+        for f in (link_prediction, pubmed, classification, density, scaling)
+    }
+    run_parts(arguments(__doc__, parts), parts)
