@@ -111,8 +111,8 @@ def star_bound(edge_index: Any, num_nodes: int | None = None) -> LowerBound:
     they are linearly independent. The star is found greedily, hubs first.
 
     Args:
-        edge_index (torch.Tensor or Data): The graph, as in
-            :func:`~pyg_cutoff_decoders.embed`.
+        edge_index (torch.Tensor or Data): The edges, of shape :obj:`[2, E]`,
+            or any graph that :func:`~pyg_cutoff_decoders.embed` takes.
         num_nodes (int, optional): The number of nodes. (default: :obj:`None`)
     """
     return _star(_adjacency(edge_index, num_nodes))
@@ -128,8 +128,8 @@ def independent_set_bound(
     angle. The set is found greedily.
 
     Args:
-        edge_index (torch.Tensor or Data): The graph, as in
-            :func:`~pyg_cutoff_decoders.embed`.
+        edge_index (torch.Tensor or Data): The edges, of shape :obj:`[2, E]`,
+            or any graph that :func:`~pyg_cutoff_decoders.embed` takes.
         num_nodes (int, optional): The number of nodes. (default: :obj:`None`)
     """
     return _independent_set(_adjacency(edge_index, num_nodes))
@@ -139,8 +139,8 @@ def lower_bound(edge_index: Any, num_nodes: int | None = None) -> LowerBound:
     r"""The stronger of :func:`star_bound` and :func:`independent_set_bound`.
 
     Args:
-        edge_index (torch.Tensor or Data): The graph, as in
-            :func:`~pyg_cutoff_decoders.embed`.
+        edge_index (torch.Tensor or Data): The edges, of shape :obj:`[2, E]`,
+            or any graph that :func:`~pyg_cutoff_decoders.embed` takes.
         num_nodes (int, optional): The number of nodes. (default: :obj:`None`)
     """
     graph = _adjacency(edge_index, num_nodes)
@@ -154,6 +154,9 @@ def star_embedding(num_leaves: int) -> GraphEmbedding:
 
     Args:
         num_leaves (int): The number of leaves.
+
+    Returns:
+        An embedding with :obj:`z` of shape :obj:`[num_leaves + 1, 1]`.
     """
     size = 1 + check_count(num_leaves, 'num_leaves', 0)
     z = torch.ones(size, 1, dtype=torch.float32)
@@ -171,6 +174,9 @@ def grid_embedding(sides: Sequence[int]) -> GraphEmbedding:
     Args:
         sides (List[int]): The nodes along each of the :math:`d` axes. Float32
             holds the vectors up to a diagonal of 2,048.
+
+    Returns:
+        An embedding with :obj:`z` of shape :obj:`[N, d + 2]`.
     """
     sides = graphs.check_sizes(sides, 'sides', 1)
     if (diagonal := float(np.linalg.norm(sides))) > 2048:

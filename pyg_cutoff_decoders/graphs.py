@@ -54,6 +54,9 @@ def star(num_leaves: int) -> Data:
 
     Args:
         num_leaves (int): The number of leaves.
+
+    Returns:
+        A graph with an :obj:`edge_index` of shape :obj:`[2, 2 * num_leaves]`.
     """
     return _data(nx.star_graph(check_count(num_leaves, 'num_leaves', 0)))
 

@@ -115,6 +115,11 @@ def test_link_prediction(run, planetoid, options):
     assert float(re.search(r'epoch: (\S+)', out)[1]) > 0.85
 
 
+def test_link_recipe(run, planetoid):
+    out = run('link_recipe.py', '--channels=16', '--epochs=20')
+    assert scores(out)['hits'] > 0.95
+
+
 def test_mini_batch(run):
     out = run('mini_batch.py', '--nodes', 5000, '--batch-size', 256)
     assert int(re.search(r'5,000: (\d+)\n', out)[1]) < 250
@@ -163,3 +168,8 @@ def test_every_public_name_is_in_the_api_page():
     page = (ROOT / 'docs/api.md').read_text()
     listed = re.findall(r'auto\w+:: (?:pyg_cutoff_decoders\.)?(\w+)', page)
     assert set(listed) == {*pyg_cutoff_decoders.__all__, 'plots'}
+
+
+def test_a_custom_decoder_is_short():
+    source = blocks(ROOT / 'docs/custom_decoder.md')[0]
+    assert len(source[source.index('class ') :].splitlines()) < 20

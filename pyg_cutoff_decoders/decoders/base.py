@@ -20,7 +20,8 @@ class FactorDecoder(InnerProductDecoder):
     matrices.
 
     A subclass implements :meth:`compute_factors` and states which of the
-    attributes below hold. Everything else is derived.
+    attributes below hold. Everything else is derived, for :obj:`z` of shape
+    :obj:`[N, channels]`.
 
     Args:
         channels (int, optional): The width that :obj:`z` must have. If set to

@@ -4,8 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from ..ops.checks import check_count
+from ..ops.checks import check_count, check_number
 from ..ops.form import Factors
+from ..ops.graph_input import read_graph
+from ..ops.spectrum import negative_share
 from .base import FactorDecoder
 
 # The user's optimiser has one rate for everything, but the bias has to travel
@@ -49,6 +51,10 @@ class CutoffDecoder(FactorDecoder):
             (default: :obj:`True`)
         learn_weight (bool, optional): If set to :obj:`False`, the weights
             keep their start. (default: :obj:`True`)
+        noise (float, optional): A regulariser for link prediction. In training
+            mode, each row of :obj:`z` gets Gaussian noise of this many times
+            its own root mean square. As with dropout, call :meth:`eval`
+            before you predict. (default: :obj:`0.0`)
         backend (str, optional): See :class:`FactorDecoder`.
             (default: :obj:`"auto"`)
     """
@@ -57,7 +63,6 @@ class CutoffDecoder(FactorDecoder):
 
     symmetric = True
     row_wise = True
-    _in_place = True
 
     def __init__(
         self,
@@ -67,6 +72,7 @@ class CutoffDecoder(FactorDecoder):
         cone: bool = True,
         bias: bool = True,
         learn_weight: bool = True,
+        noise: float = 0.0,
         backend: str = 'auto',
     ) -> None:
         channels = check_count(channels, 'channels', 1)
@@ -78,6 +84,8 @@ class CutoffDecoder(FactorDecoder):
                 f'(got {negative})'
             )
         self.negative_channels = negative
+        self.noise = check_number(noise, 'noise', 0)
+        self._in_place = self.noise == 0
         self.register_buffer('weight_start', torch.empty(channels))
         for name, wanted, shape in [
             ('weight_copies', learn_weight, (_COPIES, channels)),
@@ -93,6 +101,32 @@ class CutoffDecoder(FactorDecoder):
             self.register_parameter(name, value)
         self.reset_parameters()
 
+    @classmethod
+    def from_graph(
+        cls, edge_index: Any, channels: int, **kwargs: Any
+    ) -> 'CutoffDecoder':
+        r"""Returns a decoder with the arguments that suit link prediction on
+        a graph.
+
+        It has :obj:`noise=0.3`, and :obj:`negative_channels` by the negative
+        end of the graph's spectrum: from none for a graph of communities, to
+        a quarter of the channels for a bipartite one.
+
+        Args:
+            edge_index (torch.Tensor or Data): The *training* edges, of shape
+                :obj:`[2, E]`, with all nodes numbered in one range. They are
+                taken as undirected.
+            channels (int): The width of :obj:`z`.
+            **kwargs (optional): Further arguments of :class:`CutoffDecoder`.
+                They win over the chosen ones.
+        """
+        channels = check_count(channels, 'channels', 1)
+        share = min(negative_share(read_graph(edge_index, None)[0]), 0.5)
+        # A graph with a trace of a negative end is better off with none.
+        negative = int(channels * share / 2 + 0.25)
+        chosen = {'negative_channels': negative, 'noise': 0.3}
+        return cls(channels, **(chosen | kwargs))
+
     def reset_parameters(self) -> None:
         r"""Resets all learnable parameters of the module."""
         for copies in self.parameters(recurse=False):
@@ -103,6 +137,11 @@ class CutoffDecoder(FactorDecoder):
 
     def compute_factors(self, z: Tensor) -> Factors:
         weight, cone, bias = self._weight(), self._cone(), self._bias()
+        if self.training and self.noise > 0:
+            # Detached: it regularises better as a constant of the step.
+            length = torch.linalg.vector_norm(z.detach(), dim=1, keepdim=True)
+            scale = length * (self.noise / weight.size(0) ** 0.5)
+            z = torch.addcmul(z, torch.randn_like(z), scale)
         return Factors(z, None, weight, None, None, bias, cone)
 
     def _weight(self) -> Tensor:
@@ -175,6 +214,7 @@ class CutoffDecoder(FactorDecoder):
             cone=(self.cone_copies is not None, True),
             bias=(self.bias_copies is not None, True),
             learn_weight=(self.weight_copies is not None, True),
+            noise=(self.noise, 0.0),
         )
 
 

@@ -34,7 +34,8 @@ class GraphiteRefinement(Module):
 
     :math:`\mathbf{\hat{Z}}` has the rows of :math:`\mathbf{Z}` at unit length,
     and :math:`\mathbf{D}` the row sums of :math:`\mathbf{\hat{A}}`. That
-    matrix is never formed, so time and memory are linear in the nodes.
+    matrix is never formed, so time and memory are linear in the nodes. It
+    takes and returns :obj:`z` of shape :obj:`[N, channels]`.
 
     Args:
         channels (int): The width of :obj:`z`.

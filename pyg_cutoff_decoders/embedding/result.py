@@ -23,7 +23,8 @@ _FIELDS = {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GraphEmbedding:
-    r"""What :func:`embed` returns. If it is :attr:`exact`, then
+    r"""What :func:`embed` returns: :obj:`z` of shape :obj:`[N, channels]`,
+    and its decoder. If it is :attr:`exact`, then
     :obj:`decode_edges(e.decoder, e.z)` is the graph."""
 
     #: The vectors, in float32, of shape :obj:`[N, channels]`.

@@ -37,8 +37,8 @@ class Model:
 
     @torch.no_grad()
     def exact_factors(self) -> tuple[Tensor, Tensor]:
-        """Finite factors, computed in float64 from the start."""
-        decoder = copy.deepcopy(self.decoder).double()
+        """Finite factors, computed in float64 and in evaluation mode."""
+        decoder = copy.deepcopy(self.decoder).double().eval()
         dtype = torch.complex128 if self.src.is_complex() else torch.float64
         dst = None if self.dst is None else self.dst.to(dtype)
         left, right = self._factors(decoder, self.src.to(dtype), dst)

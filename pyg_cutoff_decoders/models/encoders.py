@@ -25,6 +25,8 @@ class GCNEncoder(Module):
         \mathbf{Z} = \mathbf{A} \, \mathrm{ReLU}(\mathbf{A} \mathbf{X}
         \mathbf{W}_0) \, \mathbf{W}_1
 
+    It returns :obj:`z` of shape :obj:`[N, out_channels]`.
+
     Args:
         in_channels (int): The number of features, or the number of nodes if
             there are none.
