@@ -1,6 +1,8 @@
 """Timing, memory and tables, for every benchmark."""
 
 import argparse
+import contextlib
+import io
 import re
 import statistics
 import time
@@ -39,6 +41,20 @@ def run_parts(parser: argparse.ArgumentParser, parts: dict) -> None:
         parts[name](args)
 
 
+def writing(part: Callable) -> Callable:
+    """Also writes what ``part`` prints to ``args.pages``, for the manual."""
+
+    def run(args: argparse.Namespace) -> None:
+        args.pages.mkdir(parents=True, exist_ok=True)
+        with contextlib.redirect_stdout(io.StringIO()) as table:
+            part(args)
+        path = args.pages / f'{part.__name__}.md'
+        path.write_text(table.getvalue(), 'utf-8')
+        print(table.getvalue())
+
+    return run
+
+
 def header(*cells: str) -> None:
     row(*cells)
     row(*['---'] * len(cells))
@@ -49,9 +65,10 @@ def row(*cells: object) -> None:
     print('|', ' | '.join(shown), '|', flush=True)
 
 
-def spread(values: list[float], scale: float = 100) -> str:
+def spread(values: list[float], scale: float = 100, digits: int = 1) -> str:
     deviation = statistics.stdev(values) if len(values) > 1 else 0
-    return f'{scale * statistics.mean(values):.1f} ± {scale * deviation:.1f}'
+    mean = statistics.mean(values)
+    return f'{scale * mean:.{digits}f} ± {scale * deviation:.{digits}f}'
 
 
 def seconds(function: Callable[[], object]) -> float:

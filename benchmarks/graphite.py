@@ -1,6 +1,5 @@
 """Graphite on the three tasks of its paper, and the cost of a round."""
 
-import itertools
 import sys
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from common import (
     spread,
 )
 from data import load
-from jobs import run_jobs, select
+from jobs import product, run_jobs, select
 
 from pyg_cutoff_decoders import GraphiteRefinement
 
@@ -46,11 +45,6 @@ def classes(root, graph, **changes):
 
 def densities(root, **changes):
     return graphite_density.main(options(graphite_density, **changes), id)[1]
-
-
-def product(**choices):
-    values = itertools.product(*choices.values())
-    return [dict(zip(choices, job, strict=True)) for job in values]
 
 
 def link_table(args, cases, seeds):
@@ -119,7 +113,8 @@ def density(args):
 
 def scaling(args):
     refinement, steps = GraphiteRefinement(16).to(args.device), []
-    for n in 100_000, 1_000_000:
+    sizes = 100_000, 300_000, 1_000_000, 3_000_000
+    for n in sizes:
         z = torch.randn(n, 16, device=args.device, requires_grad=True)
         steps.append(
             lambda z=z: torch.autograd.grad(
@@ -128,7 +123,7 @@ def scaling(args):
         )
     header('Nodes', 'Forward and backward (ms)', 'Extra memory (MB)')
     times = race(*steps, turn=1)
-    for n, step, took in zip((10**5, 10**6), steps, times, strict=True):
+    for n, step, took in zip(sizes, steps, times, strict=True):
         row(n, round(took * 1e3), round(peak_megabytes(step, args.device)))
 
 

@@ -1,6 +1,7 @@
 """Many training runs, side by side and resumable."""
 
 import argparse
+import itertools
 import json
 import multiprocessing
 import warnings
@@ -10,6 +11,12 @@ from pathlib import Path
 
 import torch
 from tqdm.auto import tqdm
+
+
+def product(**choices) -> list[dict]:
+    """A job for each combination."""
+    values = itertools.product(*choices.values())
+    return [dict(zip(choices, job, strict=True)) for job in values]
 
 
 def _work(function: Callable[..., dict], root: Path, job: dict, threads: int):

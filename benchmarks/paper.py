@@ -1,11 +1,9 @@
 """Reruns the experiments of the cutoff paper, and writes the tables and the
 figures of "Reproducing the paper". An interrupted run resumes."""
 
-import contextlib
-import io
 from pathlib import Path
 
-from common import arguments, header, row, run_parts
+from common import arguments, header, row, run_parts, writing
 from data import MOLECULES
 from jobs import run_jobs, select
 from matplotlib.figure import Figure
@@ -153,15 +151,6 @@ def citation(args):
     save(args, figure, 'citation')
 
 
-def exact_cora(args):
-    job = {'graph': 'Cora', 'hidden': 128, 'width': 32}
-    results = train(args, [job | {'model': 'GAE'}], 6000)
-    results += train(args, [job | {'model': 'CGAE'}], 6000, timed=True)
-    header('Model', 'h₁', 'h₂', 'Exact after')
-    for r in results:
-        row(r['model'], r['hidden'], r['width'], outcome(r))
-
-
 def variational(args):
     names = {'GAE': 'VAE', 'DGAE': 'DVAE', 'CGAE': 'CVAE'}
     jobs = citation_jobs(['Cora'], names, variational=True, kl_weight=1e-7)
@@ -199,33 +188,14 @@ def gallery(args):
     save(args, figure, 'gallery')
 
 
-def writing(part):
-    """Also writes what ``part`` prints, for the page to include."""
-
-    def run(args):
-        args.pages = args.pages or args.out / (
-            'quick' if args.quick else 'full'
-        )
-        args.pages.mkdir(parents=True, exist_ok=True)
-        with contextlib.redirect_stdout(io.StringIO()) as table:
-            part(args)
-        (args.pages / f'{part.__name__}.md').write_text(
-            table.getvalue(), 'utf-8'
-        )
-        print(table.getvalue())
-
-    return run
-
-
 if __name__ == '__main__':
     experiments = (
-        synthetic, molecule, citation, exact_cora, variational,
-        regularization, gallery,
+        synthetic, molecule, citation, variational, regularization, gallery,
     )  # fmt: skip
     parts = {f.__name__: writing(f) for f in experiments}
     parser = arguments(__doc__, parts)
     parser.add_argument(
         '--quick', action='store_true', help='2%% of the steps'
     )
-    parser.add_argument('--pages', type=Path, help='for tables and figures')
+    parser.add_argument('--pages', type=Path, default='out/paper')
     run_parts(parser, parts)

@@ -5,7 +5,7 @@ import time
 
 import torch
 from data import load, molecules
-from torch_geometric.data import Batch
+from torch_geometric.data import Batch, Data
 from torch_geometric.nn import GAE, VGAE, InnerProductDecoder
 from torch_geometric.utils import to_dense_adj
 
@@ -51,11 +51,11 @@ def reconstruct(
     root, graph, model, hidden, width, variational=False, squared=0, **options
 ):
     data = load(root, graph)
-    data.x, n = None, data.num_nodes
+    n = data.num_nodes
+    data = Data(edge_index=data.edge_index, num_nodes=n)
     sizes = model, n, hidden, width, variational
-    train_reconstruction(
-        build(*sizes), data, steps=1, progress=False
-    )  # Loads kernels.
+    # One step loads the kernels.
+    train_reconstruction(build(*sizes), data, steps=1, progress=False)
     model = build(*sizes)
     if squared:
         adjacency = to_dense_adj(data.edge_index)[0]
@@ -124,5 +124,5 @@ def molecule_widths(root, model, source, widths, steps):
         if left():
             attempt(left(), width, steps)
     for k in left()[:40]:  # A quick run leaves hundreds.
-        attempt([k], widths[-1], steps)
+        attempt([k], widths[-1], 5 * steps // 2)
     return {'first': first}
