@@ -47,7 +47,7 @@ def train(args, jobs, full, timed=False):
 
 
 def panels(rows, columns, height=3.2):
-    figure = Figure(figsize=(10.5, height * rows), layout='constrained')
+    figure = Figure(figsize=(11.5, height * rows), layout='constrained')
     return figure, figure.subplots(rows, columns, squeeze=False)
 
 
@@ -104,7 +104,7 @@ def molecule(args):
         name = f'{r["source"] or "A sample"} ({len(r["first"])})'
         lists = (', '.join(map(str, x)) for x in (r['widths'], counts[:-1]))
         row(r['model'], name, *lists, counts[-1])
-        ax.bar([*map(str, r['widths']), 'never'], counts)
+        ax.bar([*map(str, r['widths']), 'none'], counts)
         ax.set(title=f'{r["model"]}\n{name}', xlabel='first exact at h₂')
     save(args, figure, 'molecules')
 
@@ -148,6 +148,8 @@ def citation(args):
         }
         plot_wrong_pairs(curves, 'h₂', ax=ax)
         ax.set(title=graph, xticks=WIDTHS)
+        ax.get_legend().remove()
+    figure.legend(*ax.get_legend_handles_labels(), loc='outside right center')
     save(args, figure, 'citation')
 
 

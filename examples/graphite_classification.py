@@ -47,16 +47,17 @@ class Classifier(torch.nn.Module):
 
     def __init__(self, in_channels: int, classes: int, with_mu: bool):
         super().__init__()
-        self.of_x = GCNConv(in_channels, 16, cached=True)
+        self.of_x = GCNConv(in_channels, 64, cached=True)
         self.of_mu = GCNConv(16, 16, cached=True) if with_mu else None
-        self.out = GCNConv(32 if with_mu else 16, classes, cached=True)
+        self.out = GCNConv(80 if with_mu else 64, classes, cached=True)
 
     def forward(self, x, mu, edge_index):
         x = x.clone()  # Dropout of sparse features.
         F.dropout(x.values(), 0.5, self.training, inplace=True)
         h = self.of_x(x, edge_index)
         if self.of_mu is not None:
-            mu = F.dropout(mu, 0.5, self.training)
+            # Longer rows would crowd out the features, and be overfitted.
+            mu = F.dropout(0.03 * F.normalize(mu), 0.5, self.training)
             h = torch.cat([h, self.of_mu(mu, edge_index)], dim=1)
         return self.out(F.dropout(h.relu(), 0.5, self.training), edge_index)
 
@@ -76,15 +77,9 @@ def main(args: argparse.Namespace, data: Data, log=print) -> dict[str, float]:
         16, in_channels=features, num_iterations=int(args.model != 'plain')
     )
     groups = [
-        {'params': classifier.of_x.parameters(), 'weight_decay': 5e-4},
-        {'params': [*classifier.out.parameters(), *model.parameters()]},
+        {'params': classifier.parameters(), 'weight_decay': 5e-4},
+        {'params': model.parameters()},
     ]
-    if joint:
-        # `mu` is far longer than a normalised row of features. Under the same
-        # decay, the classifier would overfit through it.
-        groups.append(
-            {'params': classifier.of_mu.parameters(), 'weight_decay': 5}
-        )
     optimizer = torch.optim.Adam(groups, lr=0.01)
 
     scores, mu = {'val_accuracy': -1.0}, None
