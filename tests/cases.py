@@ -37,7 +37,7 @@ class UserDecoder(FactorDecoder):
             torch.tanh(z.flip(1)),
             left_scale=z[:, 0],
             right_scale=z[:, 1],
-            weight=1 + self.shift,
+            weight=1.0 + self.shift,
         )
 
 

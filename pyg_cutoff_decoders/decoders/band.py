@@ -43,7 +43,8 @@ class Band(Module):
             above, below = below, above
         if main is None:
             return x
-        out = check_device(main, 'band', x) * (1 + main.to(x.dtype))
+        # torch 2.11 cannot export an integer plus a parameter to ONNX.
+        out = check_device(main, 'band', x) * (1.0 + main.to(x.dtype))
         if above is not None:
             out = out + pad(x[:, :-1] * above, [1, 0])
         if below is not None:

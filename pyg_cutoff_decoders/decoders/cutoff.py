@@ -124,8 +124,9 @@ class CutoffDecoder(FactorDecoder):
         share = min(negative_share(read_graph(edge_index, None)[0]), 0.5)
         # A graph with a trace of a negative end is better off with none.
         negative = int(channels * share / 2 + 0.25)
-        chosen = {'negative_channels': negative, 'noise': 0.3}
-        return cls(channels, **(chosen | kwargs))
+        kwargs.setdefault('negative_channels', negative)
+        kwargs.setdefault('noise', 0.3)
+        return cls(channels, **kwargs)
 
     def reset_parameters(self) -> None:
         r"""Resets all learnable parameters of the module."""

@@ -57,9 +57,15 @@ def kernels(backend: str, name: str) -> Any:
     return importlib.import_module(f'{_KERNELS}.{backend}_backend.{name}')
 
 
+@torch.compiler.assume_constant_result
+def _is_exporting() -> bool:
+    # Traced by torch 2.11, this would be true under `torch.compile` too.
+    return torch.compiler.is_exporting()
+
+
 def is_transformed(x: Tensor) -> bool:
     """Whether torch has to see every step, so that no kernel can run."""
-    if torch.compiler.is_exporting() or torch.jit.is_tracing():
+    if _is_exporting() or torch.jit.is_tracing():
         return True
     return (
         torch._C._are_functorch_transforms_active()
