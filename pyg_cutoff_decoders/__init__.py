@@ -16,7 +16,7 @@ from .functional.ranking import rank_links, top_links
 from .functional.report import ReconstructionReport, reconstruction_report
 from .functional.sampled import sampled_loss
 from .ops.edge import edge_logits
-from .ops.form import Factors
+from .ops.factors import Factors
 
 __version__ = '0.1.0'
 

@@ -14,8 +14,8 @@ from torch import Tensor
 from . import graphs
 from .embedding.result import GraphEmbedding
 from .embedding.starts import lift
-from .ops.checks import check_count
-from .ops.graph_input import read_graph
+from .inputs.checks import check_count
+from .pairs.undirected import read_graph
 
 __all__ = [
     'LowerBound',

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.utils import to_undirected
 
-from .ops.checks import check_count, check_number
+from .inputs.checks import check_count, check_number
 
 __all__ = ['chain_of_cycles', 'grid', 'low_rank_graphs', 'star']
 

@@ -20,8 +20,9 @@ from torch_geometric.nn import InnerProductDecoder
 from .decoders.stock import as_factor_decoder
 from .functional.decoding import decode_edges
 from .functional.report import reconstruction_report
-from .ops.checks import check_count, check_embedding
-from .ops.graph_input import read_graph
+from .inputs.checks import check_count, check_embedding
+from .pairs.keys import encode
+from .pairs.undirected import read_graph
 
 __all__ = [
     'plot_graph',
@@ -133,7 +134,7 @@ def plot_reconstruction(
     if before is not None:
         plot_graph(true, n, pos=pos, ax=before)
         before.set_title('The graph')
-    a, b = true[0] * n + true[1], found[0] * n + found[1]
+    a, b = encode(true[0], true[1], n), encode(found[0], found[1], n)
     false, kept = found[:, ~torch.isin(b, a)], torch.isin(a, b)
     alpha = min(1.0, max(0.02, 15 / max(1, false.size(1)) ** 0.55))
     _lines(after, pos, false, colors=_FALSE, alpha=alpha, label='false')

@@ -19,7 +19,7 @@ from pyg_cutoff_decoders import (
     sampled_loss,
     top_links,
 )
-from pyg_cutoff_decoders.ops import sweep
+from pyg_cutoff_decoders.pairs import bands
 
 pytestmark = pytest.mark.filterwarnings('ignore:Sparse')
 N = 30
@@ -198,5 +198,5 @@ def test_results_do_not_depend_on_the_bands(monkeypatch, target):
     p = problem('directed', 'plain', target[1], 140)
     p.decoder.backend = target[0]
     expected = results(p, p.edge_index, p.exclude)
-    monkeypatch.setattr(sweep, '_budget', lambda *_: (1, 1))
+    monkeypatch.setattr(bands, '_budget', lambda *_: (1, 1))
     close(results(p, p.edge_index, p.exclude), expected)

@@ -15,7 +15,7 @@ from torch_geometric.nn import GAE
 
 from pyg_cutoff_decoders import all_pairs_loss, reconstruction_report
 from pyg_cutoff_decoders.kernels.pairs import Pairs
-from pyg_cutoff_decoders.ops.sweep import bands
+from pyg_cutoff_decoders.pairs.bands import bands
 
 pytestmark = pytest.mark.skipif(sys.platform != 'linux', reason='uses "lo"')
 
@@ -112,7 +112,7 @@ def test_two_processes(tmp_path):
 def test_a_triangle_is_shared_evenly(size):
     n = 20_000
     start = torch.arange(n) + 1
-    pairs = Pairs.from_keys(start, torch.full([n], n), start[:0], n)
+    pairs = Pairs.skipping(start, torch.full([n], n), start[:0], start[:0])
     visits = torch.zeros(n)
     for rank in range(size):
         with mock.patch.multiple(

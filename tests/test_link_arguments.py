@@ -19,8 +19,8 @@ from pyg_cutoff_decoders import (
     sampled_loss,
     top_links,
 )
+from pyg_cutoff_decoders.decoders.spectrum import negative_share
 from pyg_cutoff_decoders.models import train_reconstruction
-from pyg_cutoff_decoders.ops.spectrum import negative_share
 
 
 def noisy_and_clean():

@@ -42,7 +42,7 @@ from pyg_cutoff_decoders.kernels.triton_backend import edge, loss, scan
 from pyg_cutoff_decoders.kernels.pairs import Pairs
 
 index = torch.zeros(2, 5, dtype=torch.long)
-pairs = Pairs.from_keys(index[0], index[0] + 5, index[0, :1], 5)
+pairs = Pairs.skipping(index[0], index[0] + 5, *index[:, :1])
 for dtype, width in (torch.float32, 18), (torch.float64, 150):
     z = torch.ones(5, width, dtype=dtype)
     cone = z[0, 0] if width == 18 else None

@@ -3,7 +3,7 @@ from torch import Tensor
 from torch.nn import Module, Parameter
 from torch.nn.functional import pad
 
-from ..ops.checks import check_device
+from ..inputs.checks import check_device
 
 torch.fx.wrap('check_device')
 

@@ -7,10 +7,10 @@ from torch import Tensor
 from torch_geometric.nn import InnerProductDecoder
 from torch_geometric.nn.inits import reset
 
+from ..inputs.checks import check_edge_index, check_embedding
 from ..ops.backend import check_backend
-from ..ops.checks import check_edge_index, check_embedding
 from ..ops.edge import explain_index_error, score_edges
-from ..ops.form import Factors, join, multiply_out
+from ..ops.factors import Factors, join, multiply_out
 
 Embedding = Tensor | tuple[Tensor, Tensor]
 
@@ -42,8 +42,9 @@ class FactorDecoder(InnerProductDecoder):
     row_wise: bool = False
     #: Whether :obj:`z` may have a complex dtype.
     accepts_complex: bool = False
-    # Whether the factors are `z` itself, so that unused rows cost nothing.
-    _in_place: bool = False
+    #: Whether the factors are :obj:`z` itself, with a weight at most. Unused
+    #: rows then cost nothing, and are not dropped before edges are scored.
+    factors_in_place: bool = False
 
     def __init__(
         self, channels: int | None = None, *, backend: str = 'auto'
@@ -92,12 +93,12 @@ class FactorDecoder(InnerProductDecoder):
         sigmoid: bool,
         batch: Tensor | None,
     ) -> Tensor:
-        src, dst = self._split(z)
+        src, dst = self.check_embeddings(z)
         index = check_edge_index(edge_index, 'edge_index', src)
         if not torch.jit.is_scripting():
-            if self.row_wise and not self._in_place:
+            if self.row_wise and not self.factors_in_place:
                 src, dst, index = _keep_used_rows(src, dst, index)
-        factors = self._factors(src, dst, batch)
+        factors = self.pair_factors(src, dst, batch)
         logits = score_edges(factors, index, self.backend)
         return _edge_output(logits, src, sigmoid)
 
@@ -118,8 +119,8 @@ class FactorDecoder(InnerProductDecoder):
     def _score_all(
         self, z: Embedding, sigmoid: bool, batch: Tensor | None
     ) -> Tensor:
-        src, dst = self._split(z)
-        return _dense_output(self._factors(src, dst, batch), src, sigmoid)
+        src, dst = self.check_embeddings(z)
+        return _dense_output(self.pair_factors(src, dst, batch), src, sigmoid)
 
     def factors(
         self, z: Embedding, batch: Any = None
@@ -140,10 +141,12 @@ class FactorDecoder(InnerProductDecoder):
             :obj:`left` of shape :obj:`[N, r]` and :obj:`right` of shape
             :obj:`[M, r]`, in float32, or float64 if :obj:`z` is.
         """
-        src, dst = self._split(z)
-        return multiply_out(self._factors(src, dst, batch))
+        src, dst = self.check_embeddings(z)
+        return multiply_out(self.pair_factors(src, dst, batch))
 
-    def _split(self, z: Embedding) -> tuple[Tensor, Tensor | None]:
+    def check_embeddings(self, z: Embedding) -> tuple[Tensor, Tensor | None]:
+        r"""Checks :obj:`z`, and returns its sources and its destinations.
+        The latter are :obj:`None` unless :obj:`z` is a bipartite pair."""
         width, allow = self.channels, self.accepts_complex
         if not torch.jit.is_scripting():
             z = _check_pair(z)
@@ -162,9 +165,13 @@ class FactorDecoder(InnerProductDecoder):
                 f"'row_wise': it scores one whole graph, given as one tensor"
             )
 
-    def _factors(
+    def pair_factors(
         self, src: Tensor, dst: Tensor | None, batch: Tensor | None = None
     ) -> Factors:
+        r"""The :class:`Factors` of :obj:`src` against :obj:`dst`, as
+        :meth:`check_embeddings` gives them. Every function calls this, and it
+        calls :meth:`compute_factors` on each side. Override it if the factors
+        depend on both sides, or on :obj:`batch`."""
         self._check_whole(dst, batch)
         factors = self.compute_factors(src)
         if dst is None:

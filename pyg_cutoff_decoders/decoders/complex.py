@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor
 
-from ..ops.form import Factors
+from ..ops.factors import Factors
 from .base import FactorDecoder
 
 
@@ -26,7 +26,7 @@ class ComplexInnerProductDecoder(FactorDecoder):
 
     symmetric = True
     row_wise = True
-    _in_place = True
+    factors_in_place = True
     accepts_complex = True
 
     def __init__(self, *, backend: str = 'auto') -> None:

@@ -4,11 +4,11 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from ..ops.checks import check_count, check_number
-from ..ops.form import Factors
-from ..ops.graph_input import read_graph
-from ..ops.spectrum import negative_share
+from ..inputs.checks import check_count, check_number
+from ..ops.factors import Factors
+from ..pairs.undirected import read_graph
 from .base import FactorDecoder
+from .spectrum import negative_share
 
 # The user's optimiser has one rate for everything, but the bias has to travel
 # far before the encoder settles, and the cone and the weights diverge under
@@ -85,7 +85,7 @@ class CutoffDecoder(FactorDecoder):
             )
         self.negative_channels = negative
         self.noise = check_number(noise, 'noise', 0)
-        self._in_place = self.noise == 0
+        self.factors_in_place = self.noise == 0
         self.register_buffer('weight_start', torch.empty(channels))
         for name, wanted, shape in [
             ('weight_copies', learn_weight, (_COPIES, channels)),

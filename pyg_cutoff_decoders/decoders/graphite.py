@@ -1,7 +1,7 @@
 from torch import Tensor
 from torch_geometric.nn import InnerProductDecoder
 
-from ..ops.form import Factors
+from ..ops.factors import Factors
 from .base import Embedding, FactorDecoder
 from .refinement import GraphiteRefinement
 from .stock import InnerProduct, as_factor_decoder
@@ -54,14 +54,14 @@ class GraphiteDecoder(FactorDecoder):
         self.symmetric = last.symmetric
 
     def compute_factors(self, z: Tensor) -> Factors:
-        return self._factors(z, None, None)
+        return self.pair_factors(z, None, None)
 
-    def _factors(
+    def pair_factors(
         self, src: Tensor, dst: Tensor | None, batch: Tensor | None = None
     ) -> Factors:
         self._check_whole(dst, None)
         refined = self.refinement._refined(src, None, batch)
-        return self.decoder._factors(refined, None, batch)
+        return self.decoder.pair_factors(refined, None, batch)
 
     def forward(
         self,

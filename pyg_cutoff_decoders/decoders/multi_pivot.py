@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 from torch.nn import Module, ModuleList
 
-from ..ops.checks import check_count
-from ..ops.form import Factors, full_dtype
+from ..inputs.checks import check_count
+from ..ops.factors import Factors, full_dtype
 from .band import STRUCTURES, Band
 from .base import FactorDecoder
 
@@ -48,6 +48,7 @@ class MultiPivotDecoder(FactorDecoder):
     """
 
     __constants__ = [*FactorDecoder.__constants__, '_in_place']
+    __jit_unused_properties__ = ['factors_in_place']
 
     def __init__(
         self,
@@ -91,6 +92,10 @@ class MultiPivotDecoder(FactorDecoder):
             _Pivot((-1.0) ** k, width, num_nodes or 0, p, q, r, s)
             for k, width in enumerate(widths)
         )
+
+    @property
+    def factors_in_place(self) -> bool:  # type: ignore[override]
+        return self._in_place
 
     def compute_factors(self, z: Tensor) -> Factors:
         if self._in_place:

@@ -7,13 +7,13 @@ from torch import Tensor
 from torch.nn import Module, Parameter
 from torch_geometric.nn.inits import glorot
 
-from ..ops.checks import (
+from ..inputs.checks import (
     check_count,
     check_device,
     check_embedding,
     check_number,
 )
-from ..ops.form import full_dtype
+from ..ops.factors import full_dtype
 from ..ops.refine import refine
 
 

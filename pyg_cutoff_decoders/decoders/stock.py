@@ -5,14 +5,14 @@ from typing import Any
 from torch import Tensor
 from torch_geometric.nn import InnerProductDecoder
 
-from ..ops.form import Factors
+from ..ops.factors import Factors
 from .base import Embedding, FactorDecoder
 
 
 class InnerProduct(FactorDecoder):
     symmetric = True
     row_wise = True
-    _in_place = True
+    factors_in_place = True
 
     def compute_factors(self, z: Tensor) -> Factors:
         return Factors(z)

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from ..ops.checks import check_count, check_number
-from ..ops.graph_input import read_graph
+from ..inputs.checks import check_count, check_number
+from ..pairs.undirected import read_graph
 from .result import GraphEmbedding
 from .search import Search
 from .solver import Problem

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from ..ops.backend import choose_backend, kernels
-from ..ops.keys import union
-from ..ops.layout import Layout
 from ..ops.scan import Scan
+from ..pairs.keys import encode, union
+from ..pairs.space import PairSpace
 from .lbfgs import minimize
 
 # The hinge asks each pair for a margin of 1. Non-edges above this are watched.
@@ -47,8 +47,8 @@ class Problem:
         self, edges: Tensor, num_nodes: int, tick: Callable[[], None]
     ) -> None:
         self.edges, self.n, self.tick = edges, num_nodes, tick
-        self.layout = Layout(edges.new_empty(num_nodes, 0), None, None, True)
-        self.non_edges = self.layout.pairs(self.layout.key(*edges))
+        self.space = PairSpace(edges.new_empty(num_nodes, 0), None, None, True)
+        self.non_edges = self.space.pairs(self.space.key(*edges))
         self.backend = choose_backend('auto', edges)
         self.kernel = kernels(self.backend, 'edge')
         #: How many non-edges a scan finds for each node.
@@ -87,12 +87,14 @@ class Fit:
         scan = Scan(
             z.double() * sign, z.double(), problem.non_edges, problem.backend
         )
-        margins = scan.logits(problem.layout.key(*problem.edges))
+        margins = scan.logits(problem.space.key(*problem.edges))
         wrong, least = int((margins <= 0).sum()), float(margins.min())
         found, crowded = [], []
         for band, logits, columns in scan.top(problem.room, WATCH):
-            rows = problem.layout.rows[band]
-            found.append((rows[:, None] * problem.n + columns)[columns >= 0])
+            rows = problem.space.rows[band]
+            found.append(
+                encode(rows[:, None], columns, problem.n)[columns >= 0]
+            )
             crowded.append(rows[logits[:, -1] > 0])
             wrong += int((logits > 0).sum())
             least = min(least, -float(logits[:, 0].max()))
@@ -123,7 +125,7 @@ class Fit:
         shift = self.shift.new_zeros(edges + len(keys))
         shift[old] = self.shift
 
-        index = torch.stack(problem.layout.split(keys))
+        index = torch.stack(problem.space.split(keys))
         index = torch.cat([problem.edges, index], dim=1)
         label = torch.ones_like(shift)
         label[edges:] = -1

@@ -7,14 +7,14 @@ from torch import Tensor
 from torch_geometric.nn import InnerProductDecoder
 
 from ..decoders.base import Embedding
+from ..inputs.checks import check_number
 from ..kernels.torch_backend.loss import softplus
-from ..ops.checks import check_number
 from ..ops.edge import score_edges
-from ..ops.form import Factors
-from ..ops.keys import union
-from ..ops.layout import Layout, Side
+from ..ops.factors import Factors
 from ..ops.loss import softplus_sums
-from .model import Model
+from ..pairs.keys import union
+from ..pairs.space import NodeOrder, PairSpace
+from .logit_matrix import LogitMatrix
 
 
 @torch.compiler.disable
@@ -77,24 +77,22 @@ def all_pairs_loss(
             f"'pos_weight' must be 'balanced' or a number (got {pos_weight!r})"
         )
     regularization = check_number(regularization, 'regularization', 0)
-    model = Model(decoder, z, batch, backend)
-    layout = model.layout
-    excluded = layout.excluded(exclude)
-    edges = layout.edges(edge_index, excluded)
-    with torch.autocast(model.src.device.type, enabled=False):
-        left, right, taint = _quarantine(*model.factors(), layout)
-        pairs = layout.pairs(
-            union(edges, excluded) if len(excluded) else edges
-        )
+    matrix = LogitMatrix(decoder, z, batch, backend)
+    space = matrix.space
+    excluded = space.excluded(exclude)
+    edges = space.edges(edge_index, excluded)
+    with torch.autocast(matrix.src.device.type, enabled=False):
+        left, right, taint = _quarantine(*matrix.factors(), space)
+        pairs = space.pairs(union(edges, excluded) if len(excluded) else edges)
         negative = softplus_sums(
-            left, right, layout, pairs, model.backend, group, progress
+            left, right, space, pairs, matrix.backend, group, progress
         )
-        index = torch.stack(layout.split(edges))
-        logits = score_edges(Factors(left, right), index, model.backend)
-        positive = layout.per_graph(softplus(-logits).double(), index[0])
+        index = torch.stack(space.split(edges))
+        logits = score_edges(Factors(left, right), index, matrix.backend)
+        positive = space.per_graph(softplus(-logits).double(), index[0])
 
-        num_edges = layout.sizes(edges)
-        num_pairs = layout.num_pairs() - layout.sizes(excluded)
+        num_edges = space.sizes(edges)
+        num_pairs = space.num_pairs() - space.sizes(excluded)
         if isinstance(pos_weight, str):
             loss = positive / num_edges.clamp(min=1)
             loss = loss + negative / (num_pairs - num_edges).clamp(min=1)
@@ -104,10 +102,10 @@ def all_pairs_loss(
             loss = loss + regularization * _frobenius(
                 left.double(),
                 right.double(),
-                layout,
+                space,
                 edges,
                 excluded,
-                model.backend,
+                matrix.backend,
             )
         if taint is not None:
             loss = loss * taint
@@ -117,14 +115,14 @@ def all_pairs_loss(
 
 
 def _quarantine(
-    left: Tensor, right: Tensor, layout: Layout
+    left: Tensor, right: Tensor, space: PairSpace
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     # Inside a tile, a NaN would reach the gradients of other graphs. So it is
     # taken out, and its own graph's loss is multiplied by NaN.
     if (left.detach().sum() + right.detach().sum()).isfinite():
         return left, right, None
-    taint = left.new_ones(layout.num_graphs)
-    for x, side in (left, layout.src), (right, layout.dst):
+    taint = left.new_ones(space.num_graphs)
+    for x, side in (left, space.src), (right, space.dst):
         taint[side.graph[~x.isfinite().all(dim=1)]] = torch.nan
     return left.nan_to_num(0, 0, 0), right.nan_to_num(0, 0, 0), taint
 
@@ -132,34 +130,34 @@ def _quarantine(
 def _frobenius(
     left: Tensor,
     right: Tensor,
-    layout: Layout,
+    space: PairSpace,
     edges: Tensor,
     excluded: Tensor,
     backend: str,
 ) -> Tensor:
     def listed(keys: Tensor, term: Any) -> Tensor:
-        index = torch.stack(layout.split(keys))
+        index = torch.stack(space.split(keys))
         logits = score_edges(Factors(left, right), index, backend)
-        return layout.per_graph(term(logits), index[0])
+        return space.per_graph(term(logits), index[0])
 
     # The sum of all squared logits is the inner product of two Gram matrices.
-    grams = _gram(left, layout.src, layout), _gram(right, layout.dst, layout)
+    grams = _gram(left, space.src, space), _gram(right, space.dst, space)
     squares = (grams[0] * grams[1]).sum(dim=(1, 2))
-    absent = layout.with_diagonal(layout.both_directions(excluded), once=False)
+    absent = space.with_diagonal(space.both_directions(excluded), once=False)
     squares = squares - listed(absent, torch.square)
     squares = squares + listed(
-        layout.both_directions(edges), lambda x: 1 - 2 * x
+        space.both_directions(edges), lambda x: 1 - 2 * x
     )
     # The root has no derivative at zero, which is also what no pairs give.
-    zero = (squares <= 0) | (layout.num_pairs() == layout.sizes(excluded))
+    zero = (squares <= 0) | (space.num_pairs() == space.sizes(excluded))
     return squares.masked_fill(zero, 1).sqrt().masked_fill(zero, 0)
 
 
-def _gram(x: Tensor, side: Side, layout: Layout) -> Tensor:
-    if not layout.batched:
+def _gram(x: Tensor, side: NodeOrder, space: PairSpace) -> Tensor:
+    if not space.batched:
         return (x.T @ x).unsqueeze(0)
     # A column at a time, by an operator that does not keep its source.
-    empty = x.new_zeros(layout.num_graphs, x.size(1))
+    empty = x.new_zeros(space.num_graphs, x.size(1))
     index = side.graph.unsqueeze(1).expand_as(x)
     columns = x.split(1, dim=1)
     return torch.stack(

@@ -7,10 +7,10 @@ from torch import Tensor
 from torch_geometric.nn import InnerProductDecoder
 
 from ..decoders.base import Embedding
+from ..inputs.checks import check_count, check_number
 from ..ops.backend import choose_backend
-from ..ops.checks import check_count, check_number
 from ..ops.scan import Scan, probabilities
-from .model import Model
+from .logit_matrix import LogitMatrix
 
 
 def _too_many(max_edges: float, remedy: str) -> ValueError:
@@ -63,12 +63,12 @@ def decode_edges(
     """
     threshold = check_number(logit_threshold, 'logit_threshold')
     limit = check_number(max_edges, 'max_edges', 0)
-    model = Model(decoder, z, batch, backend)
-    layout = model.layout
-    excluded = layout.excluded(exclude)
-    pairs = layout.pairs(excluded)
-    scan = Scan(*model.exact_factors(), pairs, model.backend, progress)
-    room = limit / 2 if layout.unordered else limit
+    matrix = LogitMatrix(decoder, z, batch, backend)
+    space = matrix.space
+    excluded = space.excluded(exclude)
+    pairs = space.pairs(excluded)
+    scan = Scan(*matrix.exact_factors(), pairs, matrix.backend, progress)
+    room = limit / 2 if space.unordered else limit
     if num_edges is None:
         pieces = scan.above(threshold, room)
         if pieces is None:
@@ -82,11 +82,11 @@ def decode_edges(
                 f"Pass either 'num_edges' or 'logit_threshold' (got {count} "
                 f'and {threshold})'
             )
-        available = layout.num_pairs() - layout.sizes(excluded)
+        available = space.num_pairs() - space.sizes(excluded)
         if int(available.clamp(max=count).sum()) > room:
             raise _too_many(limit, "lower 'num_edges'")
-        pieces = [scan.best(count, layout.src.graph)]
-    return layout.edge_index(pieces, mirror=layout.unordered)
+        pieces = [scan.best(count, space.src.graph)]
+    return space.edge_index(pieces, mirror=space.unordered)
 
 
 @torch.compiler.disable
@@ -128,28 +128,28 @@ def sample_edges(
         of each pair under a symmetric decoder.
     """
     limit = check_number(max_edges, 'max_edges', 0)
-    model = Model(decoder, z, batch, backend)
-    layout, (left, right) = model.layout, model.exact_factors()
-    choose_backend(model.backend, left)
-    if either_direction and layout.bipartite:
+    matrix = LogitMatrix(decoder, z, batch, backend)
+    space, (left, right) = matrix.space, matrix.exact_factors()
+    choose_backend(matrix.backend, left)
+    if either_direction and space.bipartite:
         raise ValueError(
             "'either_direction' needs one set of nodes, but 'z' is bipartite, "
             'where a pair has one direction; leave it out'
         )
-    layout.unordered |= bool(either_direction)
-    pairs = layout.pairs(layout.excluded(None))
+    space.unordered |= bool(either_direction)
+    pairs = space.pairs(space.excluded(None))
     reverse = probabilities(right, left, pairs)  # Lazy: directed pairs only.
-    pieces, room = [], limit / 2 if layout.unordered else limit
+    pieces, room = [], limit / 2 if space.unordered else limit
     for top, first, p in probabilities(left, right, pairs, progress):
         if either_direction:
             p = p + (1 - p) * (
-                p if model.decoder.symmetric else next(reverse)[2]
+                p if matrix.decoder.symmetric else next(reverse)[2]
             )
         # In float32, one draw in 17 million would pass at any probability.
         draws = torch.empty_like(p).uniform_(generator=generator)
         i, j = (draws < p).nonzero().T
-        pieces.append((i + top) * layout.m + j + first)
+        pieces.append(space.key(i + top, j + first))
         room -= len(i)
         if room < 0:
             raise _too_many(limit, "use 'decode_edges' with 'num_edges'")
-    return layout.edge_index(pieces, mirror=layout.unordered)
+    return space.edge_index(pieces, mirror=space.unordered)

@@ -8,15 +8,15 @@ from torch import Tensor
 from torch_geometric.nn import InnerProductDecoder
 
 from ..decoders.base import Embedding
+from ..inputs.checks import as_indices, check_count, check_range
 from ..kernels.torch_backend.scan import exact_logits
-from ..ops.checks import as_indices, check_count, check_range
-from ..ops.keys import contains
 from ..ops.scan import Scan
-from .model import Model
+from ..pairs.keys import contains
+from .logit_matrix import LogitMatrix
 
 
-def _result_dtype(model: Model) -> torch.dtype:
-    double = model.src.dtype in (torch.float64, torch.complex128)
+def _result_dtype(matrix: LogitMatrix) -> torch.dtype:
+    double = matrix.src.dtype in (torch.float64, torch.complex128)
     return torch.float64 if double else torch.float32
 
 
@@ -57,31 +57,31 @@ def top_links(
         :obj:`-inf` and -1, with a warning.
     """
     k = check_count(k, 'k', 1)
-    model = Model(decoder, z, batch, backend)
-    layout = model.layout
+    matrix = LogitMatrix(decoder, z, batch, backend)
+    space = matrix.space
     nodes = as_indices(
-        layout.rows if nodes is None else nodes, 'nodes', layout.rows.device
+        space.rows if nodes is None else nodes, 'nodes', space.rows.device
     )
     if nodes.dim() != 1:
         raise ValueError(
             f"'nodes' must be a list of indices, of shape [num_queries] (got "
             f'shape {list(nodes.shape)})'
         )
-    check_range(nodes, 'nodes', layout.src.size)
+    check_range(nodes, 'nodes', space.src.size)
     # In order, so that the rows of a tile come from few graphs.
-    rows, order = layout.src.positions(nodes).sort()
-    pairs = layout.pairs(layout.excluded(exclude), once=False).select(rows)
-    left, right = model.exact_factors()
-    scan = Scan(left[rows], right, pairs, model.backend, progress)
+    rows, order = space.src.positions(nodes).sort()
+    pairs = space.pairs(space.excluded(exclude), once=False).select(rows)
+    left, right = matrix.exact_factors()
+    scan = Scan(left[rows], right, pairs, matrix.backend, progress)
 
     logits = left.new_full(
-        (len(rows), k), -torch.inf, dtype=_result_dtype(model)
+        (len(rows), k), -torch.inf, dtype=_result_dtype(matrix)
     )
     index = rows.new_full((len(rows), k), -1)
-    for band, best, found in scan.top(min(k, layout.m)):
+    for band, best, found in scan.top(min(k, space.m)):
         at = order[band], slice(best.size(1))
         logits[at] = best.to(logits.dtype)
-        index[at] = torch.where(found < 0, -1, layout.dst.ids(found))
+        index[at] = torch.where(found < 0, -1, space.dst.ids(found))
     if short := int((index[:, -1] < 0).sum()):
         warnings.warn(
             f'{short} of {len(rows)} nodes have fewer than k={k} candidates, '
@@ -127,20 +127,20 @@ def rank_links(
     Returns:
         Floats of shape :obj:`[E]`.
     """
-    model = Model(decoder, z, batch, backend)
-    layout = model.layout
-    index = layout.listed(edge_index, 'edge_index')
-    excluded = layout.excluded(exclude)
-    pairs = layout.pairs(excluded, once=False)
-    left, right = model.exact_factors()
-    ranks = left.new_empty(index.size(1), dtype=_result_dtype(model))
+    matrix = LogitMatrix(decoder, z, batch, backend)
+    space = matrix.space
+    index = space.listed(edge_index, 'edge_index')
+    excluded = space.excluded(exclude)
+    pairs = space.pairs(excluded, once=False)
+    left, right = matrix.exact_factors()
+    ranks = left.new_empty(index.size(1), dtype=_result_dtype(matrix))
     # Each link brings a copy of its source's factor, so they go in parts.
     for part in index[0].argsort().split(1 << 17):
         i, j = index[:, part]
-        scan = Scan(left[i], right, pairs.select(i), model.backend, progress)
+        scan = Scan(left[i], right, pairs.select(i), matrix.backend, progress)
         above, ties = scan.tally(exact_logits(left, right, i, j))
         # Where the link is itself a candidate, it tied with itself.
-        itself = ~contains(excluded, layout.key(i, j))
-        ties = ties - (itself & (layout.bipartite | (i != j))).long()
+        itself = ~contains(excluded, space.key(i, j))
+        ties = ties - (itself & (space.bipartite | (i != j))).long()
         ranks[part] = 1 + above + ties.to(ranks.dtype) / 2
     return ranks

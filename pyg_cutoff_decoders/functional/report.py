@@ -10,12 +10,12 @@ from torch import Tensor
 from torch_geometric.nn import InnerProductDecoder
 
 from ..decoders.base import Embedding
+from ..inputs.checks import check_number
 from ..kernels.torch_backend.scan import exact_logits
-from ..ops.checks import check_number
-from ..ops.keys import union
-from ..ops.layout import Layout
 from ..ops.scan import Scan, probabilities
-from .model import Model
+from ..pairs.keys import union
+from ..pairs.space import PairSpace
+from .logit_matrix import LogitMatrix
 
 
 @dataclass
@@ -76,21 +76,21 @@ class _Distances:
     """Every graph's squared error, from one sweep on first use."""
 
     def __init__(
-        self, scan: Scan, layout: Layout, edges: Tensor, counts: Tensor
+        self, scan: Scan, space: PairSpace, edges: Tensor, counts: Tensor
     ) -> None:
-        self.inputs = scan.left, scan.right, scan.pairs, layout, edges
+        self.inputs = scan.left, scan.right, scan.pairs, space, edges
         self.counts, self.progress = counts.tolist(), scan.progress
 
     @cached_property
     def squares(self) -> list[float]:
-        left, right, non_edges, layout, edges = self.inputs
-        i, j = layout.split(edges)
+        left, right, non_edges, space, edges = self.inputs
+        i, j = space.split(edges)
         misses = (-exact_logits(left, right, i, j)).sigmoid().square()
         rows = left.new_zeros(len(left)).index_add_(0, i, misses)
         for top, _, p in probabilities(left, right, non_edges, self.progress):
             rows[top : top + len(p)] += p.square_().sum(dim=1)
         del self.inputs
-        return layout.per_graph(rows).tolist()
+        return space.per_graph(rows).tolist()
 
     def mean(self, graphs: slice) -> float:
         return sum(self.squares[graphs]) / max(1, sum(self.counts[graphs]))
@@ -134,22 +134,22 @@ def reconstruction_report(
         backend (str, optional): The kernels. (default: :obj:`"auto"`)
     """
     threshold = check_number(logit_threshold, 'logit_threshold')
-    model = Model(decoder, z, batch, backend)
-    layout = model.layout
-    excluded = layout.excluded(exclude)
-    edges = layout.edges(edge_index, excluded)
-    non_edges = layout.pairs(union(edges, excluded))
-    scan = Scan(*model.exact_factors(), non_edges, model.backend, progress)
+    matrix = LogitMatrix(decoder, z, batch, backend)
+    space = matrix.space
+    excluded = space.excluded(exclude)
+    edges = space.edges(edge_index, excluded)
+    non_edges = space.pairs(union(edges, excluded))
+    scan = Scan(*matrix.exact_factors(), non_edges, matrix.backend, progress)
 
-    false = layout.per_graph(scan.tally(threshold, group)[0])
-    hits = layout.sizes(edges[scan.logits(edges) > threshold])
-    counts = torch.stack([hits, false, layout.sizes(edges) - hits], dim=1)
-    num_pairs = layout.num_pairs() - layout.sizes(excluded)
-    distance = _Distances(scan, layout, edges, num_pairs).mean
+    false = space.per_graph(scan.tally(threshold, group)[0])
+    hits = space.sizes(edges[scan.logits(edges) > threshold])
+    counts = torch.stack([hits, false, space.sizes(edges) - hits], dim=1)
+    num_pairs = space.num_pairs() - space.sizes(excluded)
+    distance = _Distances(scan, space, edges, num_pairs).mean
 
     a, b, c = counts.sum(dim=0).tolist()
     report = _report(a, b, c, partial(distance, slice(None)))
-    if layout.batched:
+    if space.batched:
         report.per_graph = [
             _report(a, b, c, partial(distance, slice(g, g + 1)))
             for g, (a, b, c) in enumerate(counts.tolist())

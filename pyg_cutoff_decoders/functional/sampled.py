@@ -7,13 +7,13 @@ from torch import Tensor
 from torch_geometric.nn import InnerProductDecoder
 
 from ..decoders.base import Embedding
+from ..inputs.checks import check_count
+from ..inputs.graphs import read_flags
 from ..kernels.torch_backend.loss import softplus
-from ..ops.checks import check_count
 from ..ops.edge import score_edges
-from ..ops.graph_input import read_flags
-from ..ops.keys import contains, difference, sort_, union
-from ..ops.layout import Layout
-from .model import Model
+from ..pairs.keys import contains, difference, sort_, union
+from ..pairs.space import PairSpace
+from .logit_matrix import LogitMatrix
 
 
 @torch.compiler.disable
@@ -62,28 +62,28 @@ def sampled_loss(
         A scalar in float32, or float64 if :obj:`z` is.
     """
     num_negatives = check_count(num_negatives, 'num_negatives', 1)
-    model = Model(decoder, z, batch, backend)
-    layout = model.layout
-    pos, neg = layout.listed(pos_edge_index, 'pos_edge_index'), None
+    matrix = LogitMatrix(decoder, z, batch, backend)
+    space = matrix.space
+    pos, neg = space.listed(pos_edge_index, 'pos_edge_index'), None
     if neg_edge_index is not None:
-        neg = layout.listed(neg_edge_index, 'neg_edge_index')
+        neg = space.listed(neg_edge_index, 'neg_edge_index')
     if edge_label is not None:
         pos, neg = _split_by_label(pos, neg, edge_label)
-    excluded = layout.excluded(exclude)
-    edges = difference(layout.distinct(pos), excluded)
+    excluded = space.excluded(exclude)
+    edges = difference(space.distinct(pos), excluded)
     if neg is None:
         known = union(edges, excluded) if len(excluded) else edges
-        wanted = layout.sizes(edges) * num_negatives
-        neg = _draw(layout, known, wanted, generator)
+        wanted = space.sizes(edges) * num_negatives
+        neg = _draw(space, known, wanted, generator)
     else:
-        keep = ~contains(excluded, layout.key(*neg))
-        neg = neg[:, keep if layout.bipartite else keep & (neg[0] != neg[1])]
+        keep = ~contains(excluded, space.key(*neg))
+        neg = neg[:, keep if space.bipartite else keep & (neg[0] != neg[1])]
 
-    i, j = torch.cat([torch.stack(layout.split(edges)), neg], dim=1)
-    index = torch.stack([layout.src.ids(i), layout.dst.ids(j)])
+    i, j = torch.cat([torch.stack(space.split(edges)), neg], dim=1)
+    index = torch.stack([space.src.ids(i), space.dst.ids(j)])
     with torch.autocast(index.device.type, enabled=False):
-        factors = model.decoder._factors(model.src, model.dst, batch)
-        logits = score_edges(factors, index, model.backend)
+        factors = matrix.decoder.pair_factors(matrix.src, matrix.dst, batch)
+        logits = score_edges(factors, index, matrix.backend)
         a, b = logits.split([len(edges), neg.size(1)])
         loss = softplus(-a).sum() / max(1, len(a))
         loss = loss + softplus(b).sum() / max(1, len(b))
@@ -109,21 +109,21 @@ def _split_by_label(
 
 
 def _draw(
-    layout: Layout,
+    space: PairSpace,
     known: Tensor,
     wanted: Tensor,
     generator: torch.Generator | None,
 ) -> Tensor:
     # Numbers the free pairs, draws numbers, and finds their pairs. Nothing is
     # rejected, so a nearly complete graph costs no more than a sparse one.
-    start, stop = layout.ranges()
+    start, stop = space.ranges()
     before = torch.cat([start.new_zeros(1), (stop - start).cumsum(0)])
     shift = before[:-1] - start  # From a row's columns to pairs' numbers.
-    taken = layout.with_diagonal(known)
-    i, j = layout.split(taken)
+    taken = space.with_diagonal(known)
+    i, j = space.split(taken)
     free_before = shift[i] + j - torch.arange(len(i), device=i.device)
 
-    free = before[layout.row_ptr].diff() - layout.sizes(taken)
+    free = before[space.row_ptr].diff() - space.sizes(taken)
     graph = torch.repeat_interleave(wanted * (free > 0))
     draws = torch.randint(
         2**62, graph.shape, generator=generator, device=graph.device

@@ -24,13 +24,13 @@ class Pairs(NamedTuple):
     skip: Tensor
 
     @staticmethod
-    def from_keys(
-        start: Tensor, stop: Tensor, keys: Tensor, m: int
+    def skipping(
+        start: Tensor, stop: Tensor, row: Tensor, column: Tensor
     ) -> 'Pairs':
-        """Skips ``(i, j)`` for each ``i * m + j`` in the sorted ``keys``."""
-        firsts = torch.arange(len(start) + 1, device=keys.device) * m
-        ptr = torch.searchsorted(keys, firsts)
-        return Pairs(start, stop, ptr[:-1], ptr[1:], keys % m)
+        """Skips the listed pairs, which are sorted by row and column."""
+        rows = torch.arange(len(start) + 1, device=row.device)
+        ptr = torch.searchsorted(row, rows)
+        return Pairs(start, stop, ptr[:-1], ptr[1:], column)
 
     def select(self, rows: Tensor | slice) -> 'Pairs':
         start, stop, skip_start, skip_stop = (x[rows] for x in self[:4])
@@ -49,5 +49,6 @@ class Pairs(NamedTuple):
         columns = torch.arange(m, device=self.start.device)
         start = torch.searchsorted(self.stop, columns, right=True)
         stop = torch.searchsorted(self.start, columns, right=True)
-        (row, col), n = self.skipped(), len(self.start)
-        return Pairs.from_keys(start, stop, (col * n + row).sort().values, n)
+        row, col = self.skipped()
+        col, order = col.sort(stable=True)
+        return Pairs.skipping(start, stop, col, row[order])

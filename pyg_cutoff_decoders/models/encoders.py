@@ -10,9 +10,9 @@ from torch_geometric.nn.inits import reset
 from torch_geometric.utils import scatter
 
 from ..decoders.multi_pivot import block_widths
-from ..ops.checks import check_count
-from ..ops.graph_input import read_edges
-from ..ops.keys import union
+from ..inputs.checks import check_count
+from ..inputs.graphs import read_edges
+from ..pairs.keys import decode, encode, union
 
 Encoded = Tensor | tuple[Tensor, Tensor]
 
@@ -102,8 +102,8 @@ class GCNEncoder(Module):
         h = h if x is None else x.to(h.dtype) @ h
         n = len(h)
         i, j = read_edges(edge_index, 'edge_index', n, n, h)
-        keys = union((j * n + i)[i != j])
-        index, weight = torch.stack([keys % n, keys // n]), None
+        keys = union(encode(j, i, n)[i != j])
+        index, weight = torch.stack(decode(keys, n)[::-1]), None
         if self.normalize:
             index, weight = gcn_norm(index, None, n, dtype=h.dtype)
 

@@ -13,7 +13,7 @@ from tqdm.auto import trange
 
 from ..functional.all_pairs import all_pairs_loss
 from ..functional.report import ReconstructionReport, reconstruction_report
-from ..ops.checks import check_count, check_number
+from ..inputs.checks import check_count, check_number
 
 
 class TrainingResult(NamedTuple):

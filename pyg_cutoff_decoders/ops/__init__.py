@@ -1,1 +1,1 @@
-"""Validation, autograd and the choice of backend."""
+"""Autograd, and the choice of backend."""

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..inputs.checks import check_edge_index, check_range
 from ..kernels.torch_backend.edge import reference
 from .backend import choose_backend, is_transformed, kernels
-from .checks import check_edge_index, check_range
-from .form import Factors, check_factors, full_dtype
+from .factors import Factors, check_factors, full_dtype
 
 # Registered operators are what `torch.compile` can put in a graph.
 _library = torch.library.Library('pyg_cutoff_decoders', 'DEF')

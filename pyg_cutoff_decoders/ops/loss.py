@@ -6,15 +6,16 @@ import torch
 from torch import Tensor
 
 from ..kernels.pairs import Pairs
+from ..pairs.bands import bands
+from ..pairs.space import PairSpace
 from .backend import choose_backend, kernels
-from .layout import Layout
-from .sweep import bands, check_same_problem, sum_over_ranks
+from .distributed import check_same_problem, sum_over_ranks
 
 
 class _SoftplusSums(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, left: Tensor, right: Tensor, *rest: Any) -> Tensor:
-        layout, pairs, need_grad, backend, group, progress = rest
+        space, pairs, need_grad, backend, group, progress = rest
         rows = bands(pairs, left.size(1), progress=progress, group=group)
         out = kernels(backend, 'loss').softplus_sums(
             left, right, pairs, rows, need_grad
@@ -22,8 +23,8 @@ class _SoftplusSums(torch.autograd.Function):
         if group is not None:
             out = sum_over_ranks(out, group)
         ctx.save_for_backward(*(x.to(left.dtype) for x in out[1:]))
-        ctx.graphs = layout.src.graph, layout.dst.graph
-        return layout.per_graph(out[0])
+        ctx.graphs = space.src.graph, space.dst.graph
+        return space.per_graph(out[0])
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -43,7 +44,7 @@ class _SoftplusSums(torch.autograd.Function):
 def softplus_sums(
     left: Tensor,
     right: Tensor,
-    layout: Layout,
+    space: PairSpace,
     pairs: Pairs,
     backend: str,
     group: Any,
@@ -55,4 +56,4 @@ def softplus_sums(
         check_same_problem(left, right, pairs, group)
     need_grad = left.requires_grad or right.requires_grad
     options = need_grad and torch.is_grad_enabled(), backend, group, progress
-    return _SoftplusSums.apply(left, right, layout, pairs, *options)
+    return _SoftplusSums.apply(left, right, space, pairs, *options)

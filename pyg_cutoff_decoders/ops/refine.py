@@ -7,9 +7,9 @@ within one graph, and ``owner`` says which, if there are several.
 import torch
 from torch import Tensor
 
+from ..inputs.graphs import read_batch
 from .backend import is_transformed
-from .form import full_dtype
-from .graph_input import read_batch
+from .factors import full_dtype
 
 
 def refine(

@@ -9,8 +9,10 @@ from torch import Tensor
 from ..kernels.pairs import Pairs
 from ..kernels.torch_backend.scan import exact_logits
 from ..kernels.torch_backend.tiles import tiles
+from ..pairs.bands import bands
+from ..pairs.keys import decode, encode
 from .backend import choose_backend, kernels
-from .sweep import bands, check_same_problem, sum_over_ranks
+from .distributed import check_same_problem, sum_over_ranks
 
 # The pairs that one call of a kernel may hand back, which bounds its memory.
 _ROOM = 1 << 20
@@ -43,7 +45,7 @@ class Scan:
         return self.left.new_zeros(len(self.left)).add_(threshold)
 
     def logits(self, keys: Tensor) -> Tensor:
-        i, j = keys // self.m, keys % self.m
+        i, j = decode(keys, self.m)
         return exact_logits(self.left, self.right, i, j)
 
     def tally(self, threshold: Tensor | float, group: Any = None) -> Tensor:
@@ -61,7 +63,7 @@ class Scan:
         rows = self._rows(slice(first, first + len(counts)), threshold)
         ptr = torch.cat([counts.new_zeros(1), counts.cumsum(0)])
         columns = self._kernel.emit(*rows, ptr)
-        return columns + (torch.repeat_interleave(counts) + first) * self.m
+        return encode(torch.repeat_interleave(counts) + first, columns, self.m)
 
     def above(self, threshold: float, limit: float) -> list[Tensor] | None:
         """The keys above ``threshold``, or None if over ``limit`` are."""
@@ -95,7 +97,7 @@ class Scan:
                 descending=True, stable=True
             )
             found = torch.cat(keys)[order]
-            owner, order = graph[found // self.m].sort(stable=True)
+            owner, order = graph[decode(found, self.m)[0]].sort(stable=True)
             rank = torch.arange(len(owner), device=owner.device)
             rank -= torch.searchsorted(owner, owner)
             floors[owner[rank == count - 1]] = values[order[rank == count - 1]]

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ..inputs.checks import check_device, check_embedding
 from ..kernels.torch_backend.edge import row_norm
-from .checks import check_device, check_embedding
 
 
 class Factors(NamedTuple):

@@ -1,4 +1,4 @@
-"""From a decoder and ``z`` to factors in the order of a layout."""
+"""From a decoder and ``z`` to factors in the order of their pairs."""
 
 import copy
 import math
@@ -10,16 +10,18 @@ from torch import Tensor
 from ..decoders.base import FactorDecoder
 from ..decoders.stock import as_factor_decoder
 from ..ops.backend import check_backend
-from ..ops.layout import Layout
+from ..pairs.space import PairSpace
 
 
-class Model:
+class LogitMatrix:
     """A checked decoder, embeddings and batch."""
 
     def __init__(self, decoder: Any, z: Any, batch: Any, backend: str) -> None:
         self.decoder: FactorDecoder = as_factor_decoder(decoder)
-        self.src, self.dst = self.decoder._split(z)
-        self.layout = Layout(self.src, self.dst, batch, self.decoder.symmetric)
+        self.src, self.dst = self.decoder.check_embeddings(z)
+        self.space = PairSpace(
+            self.src, self.dst, batch, self.decoder.symmetric
+        )
         self.batch = batch
         named = check_backend(backend) != 'auto'
         self.backend = backend if named else self.decoder.backend
@@ -29,7 +31,7 @@ class Model:
     ) -> tuple[Tensor, Tensor]:
         z = src if dst is None else (src, dst)
         left, right = decoder.factors(z, self.batch)
-        return self.layout.src.arrange(left), self.layout.dst.arrange(right)
+        return self.space.src.arrange(left), self.space.dst.arrange(right)
 
     def factors(self) -> tuple[Tensor, Tensor]:
         """Differentiable factors, in at least float32."""

@@ -10,7 +10,6 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.typing import SparseTensor
 
 from .checks import as_indices, check_count, check_edge_index, check_range
-from .keys import union
 
 #: Ids beyond this are labels, such as database keys, and not row numbers.
 MAX_NODES = 10**8
@@ -84,9 +83,9 @@ def read_batch(batch: Any, name: str, z: Tensor) -> Tensor:
     return batch.contiguous()
 
 
-def read_graph(graph: Any, num_nodes: int | None) -> tuple[Tensor, int]:
-    """A graph that comes without embeddings, taken as undirected: its sorted
-    pairs ``i < j`` as a ``[2, E]`` tensor, and its number of nodes."""
+def read_lone_graph(graph: Any, num_nodes: int | None) -> tuple[Tensor, int]:
+    """A graph that comes without embeddings: its
+    pairs as a ``[2, E]`` tensor, and its number of nodes."""
     stated = None
     if isinstance(graph, HeteroData):
         raise TypeError(
@@ -122,7 +121,4 @@ def read_graph(graph: Any, num_nodes: int | None) -> tuple[Tensor, int]:
             f'most {MAX_NODES:,} (got {n:,}); number the nodes from 0, as '
             f"'edge_index.unique(return_inverse=True)' does"
         )
-    index = read_edges(graph, 'edge_index', n, n, like)
-    low, high = torch.minimum(*index), torch.maximum(*index)
-    keys = union((low * n + high)[low != high])
-    return torch.stack([keys // max(1, n), keys % max(1, n)]), n
+    return read_edges(graph, 'edge_index', n, n, like), n

@@ -5,12 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..inputs.graphs import read_batch, read_edges
 from ..kernels.pairs import Pairs
-from .graph_input import read_batch, read_edges
-from .keys import difference, sort_, union
+from .keys import decode, decode_into, difference, encode, sort_, union
 
 
-class Side:
+class NodeOrder:
     """The sources or the destinations, in order of graph.
 
     A node's place in that order is its *position*. It differs from its id only
@@ -37,7 +37,7 @@ class Side:
         return positions if self.order is None else self.order[positions]
 
 
-class Layout:
+class PairSpace:
     """The candidate pairs of a graph, a bipartite graph or a batch of either.
 
     Sets of pairs are keys (see :mod:`.keys`) of positions. An unordered pair
@@ -51,11 +51,11 @@ class Layout:
         self.unordered = symmetric and not self.bipartite
         self._like = src.new_empty(0)
         if dst is None:
-            self.src = self.dst = Side(src, batch, 'batch')
+            self.src = self.dst = NodeOrder(src, batch, 'batch')
         else:
             batch = _batch_pair(batch)
-            self.src = Side(src, batch[0], 'batch[0]')
-            self.dst = Side(dst, batch[1], 'batch[1]')
+            self.src = NodeOrder(src, batch[0], 'batch[0]')
+            self.dst = NodeOrder(dst, batch[1], 'batch[1]')
         #: What a key's row is multiplied by.
         self.m = max(1, self.dst.size)
         self.num_graphs = 1
@@ -87,11 +87,10 @@ class Layout:
     def key(self, i: Tensor, j: Tensor) -> Tensor:
         if self.unordered:
             i, j = torch.minimum(i, j), torch.maximum(i, j)
-        return i * self.m + j
+        return encode(i, j, self.m)
 
     def split(self, keys: Tensor) -> tuple[Tensor, Tensor]:
-        i = keys // self.m
-        return i, keys - i * self.m
+        return decode(keys, self.m)
 
     def distinct(self, index: Tensor) -> Tensor:
         """The set of pairs in ``index``, without self-loops."""
@@ -114,7 +113,7 @@ class Layout:
         if not self.unordered:
             return keys
         i, j = self.split(keys)
-        return sort_(torch.cat([keys, j * self.m + i]))
+        return sort_(torch.cat([keys, encode(j, i, self.m)]))
 
     def ranges(self, once: bool = True) -> tuple[Tensor, Tensor]:
         """Each row's columns; with ``once``, an unordered pair is in one."""
@@ -126,13 +125,13 @@ class Layout:
         """``keys`` and whatever else in :meth:`ranges` is no pair."""
         if self.bipartite or (self.unordered and once):
             return keys
-        return sort_(torch.cat([keys, self.rows * (self.m + 1)]))
+        return sort_(torch.cat([keys, encode(self.rows, self.rows, self.m)]))
 
     def pairs(self, skip: Tensor, once: bool = True) -> Pairs:
         """The candidates that are not in ``skip``, for a kernel."""
         skip = skip if once else self.both_directions(skip)
         skip = self.with_diagonal(skip, once)
-        return Pairs.from_keys(*self.ranges(once), skip, self.m)
+        return Pairs.skipping(*self.ranges(once), *self.split(skip))
 
     def num_pairs(self) -> Tensor:
         """How many candidates each graph has."""
@@ -143,7 +142,7 @@ class Layout:
 
     def sizes(self, keys: Tensor) -> Tensor:
         """How many of the sorted ``keys`` each graph has."""
-        return torch.searchsorted(keys, self.row_ptr * self.m).diff()
+        return torch.searchsorted(keys, encode(self.row_ptr, 0, self.m)).diff()
 
     def per_graph(self, values: Tensor, rows: Tensor | None = None) -> Tensor:
         """Sums a value for each of ``rows``, or for every row, by graph."""
@@ -163,11 +162,10 @@ class Layout:
             i, j = self.split(pieces.pop())
             i, j = self.src.ids(i), self.dst.ids(j)
             for a, b in [(i, j), (j, i)] if mirror else [(i, j)]:
-                torch.add(b, a, alpha=self.m, out=out[1, at : at + len(a)])
+                out[1, at : at + len(a)] = encode(a, b, self.m)
                 at += len(a)
-        torch.div(sort_(out[1]), self.m, rounding_mode='floor', out=out[0])
-        out[1].sub_(out[0], alpha=self.m)
-        return out
+        sort_(out[1])
+        return decode_into(out, self.m)
 
 
 def _batch_pair(batch: Any) -> Any:

@@ -4,6 +4,24 @@ import torch
 from torch import Tensor
 
 
+def encode(row: Tensor, column: Tensor | int, m: int) -> Tensor:
+    """The keys of pairs in a matrix of ``m`` columns."""
+    return row * m + column
+
+
+def decode(keys: Tensor, m: int) -> tuple[Tensor, Tensor]:
+    """The rows and the columns of ``keys``."""
+    row = keys // max(1, m)
+    return row, keys.sub(row, alpha=m)
+
+
+def decode_into(out: Tensor, m: int) -> Tensor:
+    """Turns the keys in ``out[1]`` into ``[2, E]`` pairs, with no copy."""
+    torch.div(out[1], m, rounding_mode='floor', out=out[0])
+    out[1].sub_(out[0], alpha=m)
+    return out
+
+
 def sort_(keys: Tensor) -> Tensor:
     """Sorts in place. NumPy's SIMD sort is several times as fast as torch's
     on a CPU, and allocates no permutation."""

@@ -1,0 +1,1 @@
+"""Checks, and graphs as people hold them."""

@@ -1,0 +1,1 @@
+"""Which pairs count, and in what order."""
