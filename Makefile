@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 # The interpreter for `make gpu`: one that already has a CUDA build of torch.
 GPU_PYTHON ?= $(PYTHON)
+TRITONS ?= 3.0.0 3.1.0 3.2.0 3.3.1 3.4.0 3.5.1 3.6.0 3.7.1 3.8.0 3.9.0
 
-.PHONY: demo test lint docs gpu
+.PHONY: demo test lint docs gpu gpu-builds test-oldest
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -16,7 +17,7 @@ demo: .venv/examples.installed
 	$(BIN)/python examples/demo.py
 
 test: .venv/dev.installed
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
@@ -25,6 +26,21 @@ lint: .venv/dev.installed
 
 docs: .venv/dev.installed
 	$(BIN)/sphinx-build -q -W --keep-going docs docs/_build
+
+# Every width, on each Triton in TRITONS, for sm_80 and sm_90. Needs no GPU.
+gpu-builds: .venv/dev.installed $(TRITONS:%=.venv/triton-%)
+	$(BIN)/python tests/gpu_builds.py $(TRITONS:%=.venv/triton-%)
+
+.venv/triton-%: | $(BIN)/python
+	$(BIN)/pip install --quiet --no-deps --target $@ triton==$*
+
+# Installing the package must leave the oldest versions as they are.
+test-oldest:
+	$(PYTHON) -m venv .venv/oldest
+	.venv/oldest/bin/pip install --quiet -r oldest.txt
+	.venv/oldest/bin/pip install --quiet '.[test]'
+	test "$$(.venv/oldest/bin/pip freeze | grep -cxFf oldest.txt)" = "$$(grep -c == oldest.txt)"
+	OMP_NUM_THREADS=1 .venv/oldest/bin/pytest -n 2
 
 gpu:
 	$(GPU_PYTHON) -c 'import torch; torch.zeros(1, device="cuda")'

@@ -12,29 +12,37 @@ from .embedding.embed import embed
 from .embedding.result import GraphEmbedding
 from .functional.all_pairs import all_pairs_loss
 from .functional.decoding import decode_edges, sample_edges
+from .functional.evaluation import LinkMetrics, evaluate_links
 from .functional.ranking import rank_links, top_links
 from .functional.report import ReconstructionReport, reconstruction_report
 from .functional.sampled import sampled_loss
+from .functional.softmax import softmax_loss
 from .ops.edge import edge_logits
 from .ops.factors import Factors
+from .ops.sparse import SparseRows
+from .pairs.edge_set import EdgeSet
 
 __version__ = '0.1.0'
 
 __all__ = [
     'ComplexInnerProductDecoder',
     'CutoffDecoder',
+    'EdgeSet',
     'FactorDecoder',
     'Factors',
     'GraphEmbedding',
     'GraphiteDecoder',
     'GraphiteRefinement',
+    'LinkMetrics',
     'MultiPivotDecoder',
     'ReconstructionReport',
+    'SparseRows',
     'all_pairs_loss',
     'bounds',
     'decode_edges',
     'edge_logits',
     'embed',
+    'evaluate_links',
     'factors',
     'graphs',
     'models',
@@ -42,5 +50,6 @@ __all__ = [
     'reconstruction_report',
     'sample_edges',
     'sampled_loss',
+    'softmax_loss',
     'top_links',
 ]

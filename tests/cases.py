@@ -170,10 +170,11 @@ def close(actual, expected, dtype=torch.float32):
         for a, e in zip(actual, expected, strict=True):
             close(a, e, dtype)
         return
-    scale = float(expected.detach().abs().max()) if expected.numel() else 0
+    expected = expected.detach().double()
+    scale = float(expected.abs().max()) if expected.numel() else 0
     torch.testing.assert_close(
         actual.double(),
-        expected.double(),
+        expected,
         rtol=0,
         atol=TOLERANCE[dtype] * scale,
     )

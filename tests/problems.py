@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import torch
-from cases import CASES, F, N, in_float64, perturb
+from cases import CASES, F, N, in_float64, perturb, sides
 from torch_geometric.nn import InnerProductDecoder
 
 KINDS = ['plain', 'batch', 'shuffled', 'bipartite', 'bipartite batch']
@@ -109,3 +109,19 @@ def counts(report):
         report.false_positives,
         report.false_negatives,
     )
+
+
+def dense_ranks(logits, allowed, links):
+    i, j = links
+    rivals = allowed[i].scatter(1, j[:, None], False)
+    gap = logits[i] - logits[i, j, None]
+    return 1 + (rivals * ((gap > 0) + (gap == 0) / 2)).sum(dim=1)
+
+
+def with_ties(p):
+    """`p` with few distinct embeddings, for the stock decoder."""
+    with torch.no_grad():
+        for x in sides(p.z):
+            x.round_().clamp_(-1, 1)
+    p.__post_init__()
+    return p

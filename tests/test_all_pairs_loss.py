@@ -2,7 +2,7 @@ import math
 
 import pytest
 import torch
-from cases import close, gradients, make
+from cases import Largest, close, gradients, make
 from hypothesis import given
 from hypothesis import strategies as st
 from problems import GRID, dense_losses, problem
@@ -45,7 +45,8 @@ def test_half_precision_and_autocast(target, dtype):
     p = problem('cutoff', 'plain', target[1], 40, dtype)
     with torch.autocast(target[1], torch.bfloat16):
         loss = all_pairs_loss(p.decoder, p.z, p.edge_index, **p.options)
-    close(loss, dense_losses(p)[0])
+    # Tensor cores round the factors to the precision of float16.
+    close(loss, dense_losses(p)[0], dtype if loss.is_cuda else torch.float32)
     check(p, target[0], dtype)
 
 
@@ -146,3 +147,36 @@ def test_inside_a_compiled_step():
         return all_pairs_loss(p.decoder, 1 * z, p.edge_index, **p.options)
 
     close(torch.compile(step, backend='aot_eager')(p.z), dense_losses(p)[0])
+
+
+@pytest.mark.parametrize('size', [1e5, 1e8])
+def test_regularization_beside_one_huge_row(target, size):
+    p = problem('stock', 'plain', target[1], 30)
+    with torch.no_grad():
+        p.z[3] *= size
+    everyone = torch.arange(30, device=target[1])
+    p.exclude = torch.stack([everyone * 0 + 3, everyone])
+    p.__post_init__()
+    check(p, target[0], regularization=1.0)
+
+
+def test_regularization_of_many_wide_graphs_is_small():
+    z, batch = torch.randn(2048, 300).requires_grad_(), torch.arange(2048) // 4
+    with Largest() as largest:
+        all_pairs_loss(
+            STOCK, z, [[0], [1]], batch=batch, regularization=1
+        ).backward()
+    assert largest.size <= 2 * z.numel()
+
+
+@pytest.mark.parametrize('kind', ['plain', 'shuffled', 'bipartite'])
+def test_known_edges_are_in_neither_class(kind):
+    p = problem('cutoff', kind, n=40)
+    known, p.edge_index = p.edge_index, p.edge_index[:, :30]
+    loss = all_pairs_loss(
+        p.decoder, p.z, p.edge_index, known=known, **p.options
+    )
+    others = (p.dense(known) & ~p.dense(p.edge_index)).nonzero().T
+    p.exclude = torch.cat([p.exclude, others], dim=1)
+    p.__post_init__()
+    close(loss, dense_losses(p).mean())

@@ -42,7 +42,7 @@ def test_against_dense(name, kind, target):
 def test_in_many_pieces(backend, kind, monkeypatch, threads):
     threads(3)
     check_decoding(problem('cutoff', kind, n=2100), backend, 50_000)
-    monkeypatch.setattr(scan, '_ROOM', 100)
+    monkeypatch.setattr(scan, 'ROOM', 100)
     check_decoding(problem('cutoff', kind, n=300), backend, 10)
 
 

@@ -2,11 +2,13 @@
 
 import itertools
 import math
+import sys
 
 import networkx as nx
 import pytest
 import scipy.sparse
 import torch
+from cases import run_python
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch_geometric import EdgeIndex
@@ -14,7 +16,8 @@ from torch_geometric.data import Data, HeteroData
 
 from pyg_cutoff_decoders import decode_edges, embed, graphs
 from pyg_cutoff_decoders.embedding import embed as entry
-from pyg_cutoff_decoders.embedding import lbfgs, solver
+from pyg_cutoff_decoders.embedding import solver
+from pyg_cutoff_decoders.ops import lbfgs
 
 
 def edges_of(graph):
@@ -96,8 +99,9 @@ def test_counts_wrong_pairs_that_a_scan_has_no_room_for():
 
 def test_a_round_agrees_on_every_backend(target, monkeypatch):
     def one_round(backend, device):
-        monkeypatch.setattr(solver, 'choose_backend', lambda *_: backend)
-        fit = solver.Fit(solver.Problem(KARATE.to(device), 34, lambda: None))
+        fit = solver.Fit(
+            solver.Problem(KARATE.to(device), 34, lambda: None, backend)
+        )
         fit.restart(solver.Point(z.to(device), sign.to(device)))
         wrong = fit.scan()[0] + fit.unseen()
         fit.improve()
@@ -133,7 +137,7 @@ def interrupt():
 
 
 @pytest.mark.parametrize('channels', [None, 3])
-@pytest.mark.parametrize('calls', [0, 1, 50, 300])
+@pytest.mark.parametrize('calls', [0, 1, 50, 600])
 @pytest.mark.parametrize(
     'reason, how', [('time_limit', lambda: 1e9), ('interrupted', interrupt)]
 )
@@ -142,7 +146,7 @@ def test_stopping_keeps_the_best(monkeypatch, channels, calls, reason, how):
     e = embed(KARATE, channels=channels)
     check(e, KARATE)
     assert e.stop_reason == reason and channels in (None, e.channels)
-    if calls == 300:
+    if calls == 600:
         assert e.wrong_pairs < (1 if channels is None else KARATE.size(1))
 
 
@@ -226,3 +230,26 @@ def test_lbfgs_solves_an_ill_conditioned_quadratic():
 
     found = lbfgs.minimize(objective, torch.zeros_like(best), 300)
     assert (found - best).norm() < 1e-3  # Gradient descent leaves over 1.
+
+
+def test_the_default_device_does_not_matter(tmp_path):
+    expected = embed(KARATE, channels=8)
+    with torch.device('meta'):
+        e = embed(KARATE, channels=8)
+        e.save(tmp_path / 'e.pt')
+        e = type(e).load(tmp_path / 'e.pt')
+        found = decode_edges(e.decoder, e.z)
+    assert e.z.equal(expected.z) and found.equal(decode_edges(e.decoder, e.z))
+
+
+@pytest.mark.skipif(sys.platform != 'linux', reason='reads Linux counters')
+def test_ids_that_are_far_apart_cost_nothing():
+    out = run_python("""
+        import resource
+        from pyg_cutoff_decoders import embed
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        e = embed([[0], [10**8 - 1]])
+        assert e.exact and e.decoder(e.z, [[0], [-1]]) > 0.5
+        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
+    """)
+    assert int(out) < 300_000

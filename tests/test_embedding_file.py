@@ -65,3 +65,43 @@ def test_foreign_or_newer(path, change, message):
     torch.save(change(torch.load(VERSION_1)), path)
     with pytest.raises(ValueError, match=message):
         GraphEmbedding.load(path)
+
+
+def test_a_zeroed_block_is_noticed(path):
+    GraphEmbedding(torch.ones(999, 4), 0, 0, 'exact').save(path)
+    content = bytearray(path.read_bytes())
+    content[8000:8512] = bytes(512)
+    path.write_bytes(content)
+    with pytest.raises(ValueError, match='damaged'):
+        GraphEmbedding.load(path)
+
+
+@pytest.mark.parametrize('dtype', [torch.half, torch.bfloat16, torch.double])
+def test_any_float_comes_back(path, dtype):
+    z = torch.randn(5, 3, dtype=dtype)
+    GraphEmbedding(z, 1, 0, 'exact').save(path)
+    again = GraphEmbedding.load(path)
+    assert again.z.dtype == dtype and again.z.equal(z)
+
+
+@pytest.mark.parametrize(
+    'fields',
+    [(torch.ones(2, 2).long(), 0), (torch.ones(2), 0), (torch.ones(2, 2), 3)],
+)
+def test_what_would_not_load_is_not_saved(path, fields):
+    bounds.star_embedding(3).save(path)
+    with pytest.raises(ValueError, match='Cannot save'):
+        GraphEmbedding(*fields, 0, 'exact').save(path)
+    assert len(GraphEmbedding.load(path).z) == 4
+
+
+@pytest.mark.skipif(os.name != 'posix', reason='uses POSIX modes')
+@pytest.mark.parametrize('mode', [0o600, 0o664])
+def test_a_file_keeps_its_permissions(path, mode):
+    path.touch()
+    fresh = path.stat().st_mode
+    path.chmod(mode)
+    bounds.star_embedding(3).save(path)
+    assert path.stat().st_mode & 0o777 == mode
+    bounds.star_embedding(3).save(path.with_name('new.pt'))
+    assert path.with_name('new.pt').stat().st_mode == fresh

@@ -6,9 +6,12 @@ from torch_geometric.nn import GAE, InnerProductDecoder
 from pyg_cutoff_decoders import (
     CutoffDecoder,
     Factors,
+    GraphiteDecoder,
     MultiPivotDecoder,
     edge_logits,
+    embed,
     factors,
+    top_links,
 )
 
 BAD_CALLS = [
@@ -19,6 +22,7 @@ BAD_CALLS = [
     (lambda z, i: ((z, z, z), i), ValueError, 'sequence of 3'),
     (lambda z, i: ((z, z[:, 2:]), i), ValueError, '8 columns'),
     (lambda z, i: ((z, z.to('meta')), i), ValueError, 'one device'),
+    (lambda z, i: (z, i, i[0]), TypeError, "'sigmoid'.*RelationalDecoder"),
     (lambda z, i: (z, i.T), ValueError, r'\[150, 2\].*edge_index.T'),
     (lambda z, i: (z, i.T.tolist()), ValueError, r'\[150, 2\]'),
     (lambda z, i: (z, i[0]), ValueError, r'\[2, num_edges\]'),
@@ -75,6 +79,16 @@ def test_decoder_on_another_device(name, decoder_on, z_on):
     'build, error, message',
     [
         (lambda: CutoffDecoder(0), ValueError, "'channels'.*at least 1"),
+        (lambda: CutoffDecoder(10**9), ValueError, 'at most 1,000,000'),
+        (lambda: MultiPivotDecoder(10**9), ValueError, 'at most 1,000,000'),
+        (lambda: GraphiteDecoder(4, 10**9), ValueError, 'at most 1,000,000'),
+        (lambda: embed([[0], [1]], channels=10**9), ValueError, 'at most'),
+        (lambda: embed([[0], [10**7]], channels=10**5), ValueError, 'at most'),
+        (
+            lambda: top_links(CutoffDecoder(2), torch.eye(2), 10**9),
+            ValueError,
+            "'k' must be at most",
+        ),
         (lambda: CutoffDecoder(8.0), TypeError, "'channels'.*integer"),
         (lambda: CutoffDecoder(2, negative_channels=3), ValueError, 'at most'),
         (lambda: CutoffDecoder(2, bias=-3.0), TypeError, 'True or False'),

@@ -11,8 +11,8 @@ import pyg_cutoff_decoders as package
 ROOT = Path(package.__file__).parent
 # From the bottom up.
 LAYERS = [
-    'kernels', 'inputs', 'pairs', 'ops', 'decoders', 'functional', 'graphs',
-    'embedding', 'models', 'bounds', 'plots',
+    'storage', 'kernels', 'inputs', 'pairs', 'ops', 'decoders', 'functional',
+    'graphs', 'embedding', 'models', 'bounds', 'plots',
 ]  # fmt: skip
 FILES = [
     path.relative_to(ROOT)

@@ -159,3 +159,15 @@ def test_from_graph_takes_graphs_as_people_hold_them(device):
 def test_given_arguments_win():
     decoder = CutoffDecoder.from_graph([[0], [1]], 8, noise=0, bias=False)
     assert repr(decoder) == 'CutoffDecoder(8, negative_channels=2, bias=False)'
+
+
+def test_a_node_gets_the_same_noise_however_few_edges_are_scored():
+    decoder, (z, index) = CutoffDecoder(F), inputs(n=5000, edges=4000)
+    decoder.noise = 0.3
+    index[:, 1] = index[:, 0]
+    found = []
+    for count in 3, 4000:
+        torch.manual_seed(1)
+        found.append(decoder(z, index[:, :count], False)[:3])
+    assert found[0].equal(found[1]) and found[0][0] == found[0][1]
+    assert not found[0].allclose(decoder.eval()(z, index[:, :3], False))

@@ -1,8 +1,10 @@
-"""Imports, threads, forks and the kernel cache."""
+"""Imports, threads, forks and processors."""
 
 import os
+import platform
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
@@ -30,18 +32,6 @@ print(len(_score.stats.cache_hits))
 """
     hits = [run_python(code, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2)]
     assert [int(count) for count in hits] == [0, 1]
-
-
-def test_kernels_run_where_no_cache_can_be_written(monkeypatch):
-    from numba.core.caching import _CacheLocator
-
-    from pyg_cutoff_decoders.kernels.numba_backend.runtime import kernel
-
-    def read_only(self):
-        raise PermissionError
-
-    monkeypatch.setattr(_CacheLocator, 'ensure_cache_path', read_only)
-    assert kernel(lambda x: x + 1)(1) == 2
 
 
 def test_calls_from_several_threads():
@@ -73,3 +63,24 @@ def late():
 threading.Thread(target=late).start()
 """)
     assert out.split()[:3] == ['child', '2', 'late']
+
+
+@pytest.mark.skipif(platform.machine() != 'x86_64', reason='names an x86 CPU')
+def test_the_avx2_code(tmp_path):
+    """Tiles are blocked for the registers: AVX2 differs from AVX-512."""
+    here = Path(__file__).parent
+    tests = [
+        'test_edge_kernel.py::test_threads_and_chunks',
+        'test_all_pairs_loss.py::test_threads',
+        'test_softmax_loss.py::test_threads_and_strips',
+        'test_ranking.py::test_hard_orders',
+    ]
+    out = run_python(
+        'import pytest, sys; sys.exit(pytest.main(sys.argv[1:]))',
+        *(here / test for test in tests), '-q',
+        '-k', 'not torch and not triton',
+        NUMBA_CPU_NAME='haswell',
+        NUMBA_CPU_FEATURES='+avx2,+fma',
+        NUMBA_CACHE_DIR=str(tmp_path),
+    )  # fmt: skip
+    assert ' passed' in out

@@ -2,11 +2,13 @@ import warnings
 
 import pytest
 import torch
-from cases import close
-from problems import GRID, problem
+from cases import Largest, close, make
+from problems import GRID, dense_ranks, problem, with_ties
 from torch_geometric.nn import InnerProductDecoder
 
 from pyg_cutoff_decoders import rank_links, top_links
+from pyg_cutoff_decoders.functional import exact_matrix
+from pyg_cutoff_decoders.ops import ranks as ranks_module
 
 STOCK = InnerProductDecoder()
 
@@ -33,11 +35,7 @@ def check_ranks(p, backend):
     ranks = rank_links(
         p.decoder, p.z, p.edge_index, backend=backend, **p.options
     )
-    i, j = p.edge_index
-    rivals = p.allowed[i].scatter(1, j[:, None], False)
-    gap = p.logits[i] - p.logits[i, j, None]
-    expected = 1 + (rivals * ((gap > 0) + (gap == 0) / 2)).sum(dim=1)
-    assert ranks.equal(expected)
+    assert ranks.equal(dense_ranks(p.logits, p.allowed, p.edge_index))
 
 
 @pytest.mark.parametrize('name, kind', GRID)
@@ -84,3 +82,78 @@ def test_more_links_than_nodes(target):
         assert (
             top_links(STOCK, (z, z[:0]), 1, backend=target[0])[1].eq(-1).all()
         )
+
+
+@pytest.mark.parametrize('name, kind', [GRID[0], *GRID[-8:]])
+@pytest.mark.parametrize('mask', [False, True])
+@pytest.mark.filterwarnings('ignore:.*padded')
+def test_sides_and_candidates(name, kind, mask, target):
+    p = problem(name, kind, target[1], 40)
+    chosen = torch.rand(p.logits.size(1), device=target[1]) < 0.6
+    options = p.options | {'backend': target[0]}
+    args, links = (p.decoder, p.z), p.edge_index[:, :50]
+    among = chosen if mask else chosen.nonzero()[:, 0].flip(0).tolist() * 2
+    ranks = rank_links(*args, links, side='both', candidates=among, **options)
+    expected = [
+        dense_ranks(p.logits, p.allowed & chosen, links),
+        dense_ranks(p.logits.T, p.allowed.T, links.flip(0)),
+    ]
+    assert ranks.equal(torch.cat(expected))
+    assert rank_links(*args, links, side='source', **options).equal(
+        expected[1]
+    )
+    for more, logits, allowed in [
+        ({'candidates': among}, p.logits, p.allowed & chosen),
+        ({'side': 'source'}, p.logits.T, p.allowed.T),
+    ]:
+        best, index = logits.masked_fill(~allowed, -torch.inf).topk(3)
+        found = top_links(*args, 3, **more, **options)[1]
+        assert found.equal(index.masked_fill(best.isinf(), -1))
+
+
+def test_no_candidates_and_no_links():
+    z = torch.randn(5, 2)
+    assert rank_links(STOCK, z, [[0], [1]], candidates=[]).tolist() == [1]
+    assert rank_links(STOCK, z, [[], []], side='both').shape == (0,)
+    with pytest.warns(UserWarning, match='padded'):
+        assert top_links(STOCK, z, 1, candidates=[])[1].eq(-1).all()
+
+
+def test_both_ends_of_a_directed_cycle():
+    eye, cycle = torch.eye(5), torch.tensor([[0, 1, 2, 3, 4], [1, 2, 3, 4, 0]])
+    ranks = rank_links(STOCK, (eye, eye.roll(1, 0)), cycle, side='both')
+    assert ranks.tolist() == [1] * 10
+
+
+@pytest.mark.parametrize('kind', ['plain', 'shuffled', 'bipartite'])
+@pytest.mark.parametrize('crowd', [2, 256])
+def test_hubs_and_blocks_of_columns(kind, crowd, target, monkeypatch):
+    monkeypatch.setattr(ranks_module, '_CROWD', crowd)
+    monkeypatch.setattr(exact_matrix, '_BLOCK', 1)
+    p = with_ties(problem('stock', kind, target[1], 150))
+    p.edge_index = p.edge_index[:, p.edge_index[0] < 12]
+    check_ranks(p, target[0])
+    check_top(p, target[0], 9, [7, 100, 3])
+
+
+def test_a_hub_is_one_row():
+    z = torch.randn(100_000, 4).double()
+    links = torch.stack([torch.zeros(99_999).long(), torch.arange(1, 100_000)])
+    expected = (z[1:] @ z[0]).argsort(descending=True).argsort() + 1
+    assert rank_links(STOCK, z, links).equal(expected.double())
+
+
+@pytest.mark.parametrize('name', ['cutoff', 'banded'])
+def test_one_query_copies_no_whole_z(name):
+    decoder, z = make(name), torch.randn(1_000_000, 10)
+    with Largest() as largest:
+        best = top_links(decoder, z, 3, nodes=[5])[1]
+        rank = rank_links(decoder, z, [[5], [best[0, 2].item()]])
+    assert rank.tolist() == [3] and largest.size < z.numel() / 4
+
+
+def test_one_tensor_twice_is_bipartite_and_says_so():
+    z = torch.eye(3)
+    with pytest.warns(UserWarning, match='suggested to itself') as caught:
+        assert top_links(STOCK, (z, z), 1)[1].tolist() == [[0], [1], [2]]
+    assert caught[0].filename == __file__

@@ -6,8 +6,13 @@ from cases import close, gradients, make
 from problems import GRID, dense_losses, problem
 from torch_geometric.nn import GAE, InnerProductDecoder
 
-from pyg_cutoff_decoders import sampled_loss
-from pyg_cutoff_decoders.functional import sampled
+from pyg_cutoff_decoders import (
+    EdgeSet,
+    all_pairs_loss,
+    sampled_loss,
+    softmax_loss,
+)
+from pyg_cutoff_decoders.functional import logit_matrix
 
 STOCK = InnerProductDecoder()
 
@@ -43,9 +48,9 @@ def test_negatives_are_uniform_over_each_graphs_free_pairs(
     name, kind, device, monkeypatch
 ):
     p, seen = problem(name, kind, device, 24), []
-    score = sampled.score_edges
+    score = logit_matrix.score_edges
     monkeypatch.setattr(
-        sampled, 'score_edges', lambda *a: seen.append(a[1]) or score(*a)
+        logit_matrix, 'score_edges', lambda *a: seen.append(a[1]) or score(*a)
     )
     sampled_loss(p.decoder, p.z, p.edge_index, num_negatives=2000, **p.options)
     edges, free = p.counted & p.adjacency, p.counted & ~p.adjacency
@@ -106,3 +111,42 @@ def test_nan_in_an_untouched_row_is_not_hidden():
     z = torch.randn(9, 10)
     z[8, 0] = math.nan
     assert sampled_loss(make('cutoff'), z, [[0], [1]], [[0], [2]]).isnan()
+
+
+@pytest.mark.parametrize('prepared', [(), (0,), (1,), (0, 2), (0, 1, 2)])
+@pytest.mark.parametrize('name, kind', [GRID[0], ('directed', 'bipartite')])
+def test_known_edges_are_never_drawn(name, kind, prepared, monkeypatch):
+    p, seen = problem(name, kind, n=24), []
+    score = logit_matrix.score_edges
+    monkeypatch.setattr(
+        logit_matrix, 'score_edges', lambda *a: seen.append(a[1]) or score(*a)
+    )
+    graphs = [p.edge_index[:, :20], p.edge_index[:, 10:], p.exclude]
+    count = int((p.dense(graphs[0]) & p.counted).sum())
+    pos, known, exclude = (
+        EdgeSet(x) if k in prepared else x for k, x in enumerate(graphs)
+    )
+    for _ in range(2):
+        sampled_loss(
+            p.decoder,
+            p.z,
+            pos,
+            known=known,
+            exclude=exclude,
+            num_negatives=500,
+        )
+        assert seen[-1].size(1) == 501 * count
+        drawn = p.dense(seen[-1][:, count:])
+        assert drawn.equal(p.allowed & ~p.adjacency)
+
+
+def test_a_mini_batch_wants_known_and_not_exclude():
+    z, edges = torch.zeros(50, 4), torch.randint(50, (2, 200))
+    loss = sampled_loss(STOCK, z, edges[:, :32], known=edges)
+    assert loss.item() == pytest.approx(2 * math.log(2))
+    loss = sampled_loss(STOCK, z, edges[:, :32], edges[:, 32:], known=edges)
+    assert loss.item() == pytest.approx(math.log(2))
+    for function in sampled_loss, softmax_loss, all_pairs_loss:
+        with pytest.warns(UserWarning, match="as 'known'") as caught:
+            function(STOCK, z, edges[:, :32], exclude=edges)
+        assert caught[0].filename == __file__

@@ -7,12 +7,13 @@ from torch import Tensor
 from torch_geometric.nn import InnerProductDecoder
 from torch_geometric.nn.inits import reset
 
-from ..inputs.checks import check_edge_index, check_embedding
+from ..inputs.checks import check_edge_index
+from ..inputs.embeddings import Embedding, split_embeddings
 from ..ops.backend import check_backend
 from ..ops.edge import explain_index_error, score_edges
 from ..ops.factors import Factors, join, multiply_out
-
-Embedding = Tensor | tuple[Tensor, Tensor]
+from ..ops.sparse import SparseRows, dense_term, from_the_start
+from .output import dense_output, edge_output
 
 
 class FactorDecoder(InnerProductDecoder):
@@ -31,7 +32,12 @@ class FactorDecoder(InnerProductDecoder):
             (default: :obj:`"auto"`)
     """
 
-    __constants__ = ['symmetric', 'row_wise', 'accepts_complex']
+    __constants__ = [
+        'symmetric',
+        'row_wise',
+        'accepts_complex',
+        'has_sparse_term',
+    ]
 
     #: Whether :obj:`logit(i, j) == logit(j, i)` for every :obj:`z`. A pair is
     #: then unordered, and functions over all pairs do half the work.
@@ -45,6 +51,14 @@ class FactorDecoder(InnerProductDecoder):
     #: Whether the factors are :obj:`z` itself, with a weight at most. Unused
     #: rows then cost nothing, and are not dropped before edges are scored.
     factors_in_place: bool = False
+    #: Whether the class defines :meth:`sparse_logits` and :meth:`sparse_rows`.
+    #: This is set for you.
+    has_sparse_term: bool = False
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if {'sparse_logits', 'sparse_rows'} & {*vars(cls)}:
+            cls.has_sparse_term = vars(cls).get('has_sparse_term', True)
 
     def __init__(
         self, channels: int | None = None, *, backend: str = 'auto'
@@ -67,6 +81,64 @@ class FactorDecoder(InnerProductDecoder):
         raise NotImplementedError(
             "A 'FactorDecoder' must implement 'compute_factors(z)'"
         )
+
+    def sparse_logits(self, edge_index: Tensor) -> Tensor:
+        r"""The sparse term of listed pairs. A decoder that defines this and
+        :meth:`sparse_rows` has logits that are its factors' plus that term.
+
+        Args:
+            edge_index (torch.Tensor): The pairs, of shape :obj:`[2, E]`, in
+                range and not negative.
+
+        Returns:
+            A tensor of shape :obj:`[E]`.
+        """
+        raise NotImplementedError(
+            "A decoder with a sparse term must implement 'sparse_logits'"
+        )
+
+    def sparse_rows(self, nodes: Tensor, transpose: bool) -> SparseRows:
+        r"""The non-zero entries of the sparse term in the rows :obj:`nodes`.
+        To bound its memory it may return only the first rows, at least one.
+
+        Args:
+            nodes (torch.Tensor): The sources, of shape :obj:`[Q]`.
+            transpose (bool): If :obj:`True`, :obj:`nodes` are destinations,
+                and their columns are wanted as rows.
+        """
+        raise NotImplementedError(
+            "A decoder with a sparse term must implement 'sparse_rows'"
+        )
+
+    @torch.jit.unused
+    def add_sparse_term(self, logits: Tensor, index: Tensor) -> Tensor:
+        r"""The factors' :obj:`logits` of pairs, plus any sparse term.
+
+        :meta private:
+        """
+        if not self.has_sparse_term:
+            return logits
+        term = self.sparse_logits(index)
+        if term.shape != logits.shape:
+            raise ValueError(
+                f"'sparse_logits' must return shape {list(logits.shape)}, one "
+                f'value for each pair (got {list(term.shape)})'
+            )
+        return logits + term.to(logits)
+
+    @torch.jit.unused
+    def refuse_sparse_term(self, who: str) -> None:
+        r"""Raises if there is a sparse term, which :obj:`who` would drop.
+
+        :meta private:
+        """
+        if self.has_sparse_term:
+            raise TypeError(
+                f"{who} cannot see the sparse term of a '{type(self).__name__}"
+                f"'; use 'sampled_loss', 'top_links', 'rank_links' or "
+                f"'decode_edges', or leave the term out by passing the "
+                f"decoder under it, as 'decoder.decoder'"
+            )
 
     def forward(
         self, z: Embedding, edge_index: Tensor, sigmoid: bool = True
@@ -95,12 +167,17 @@ class FactorDecoder(InnerProductDecoder):
     ) -> Tensor:
         src, dst = self.check_embeddings(z)
         index = check_edge_index(edge_index, 'edge_index', src)
+        if self.has_sparse_term:
+            index = from_the_start(index, src, dst)
+        used = index
         if not torch.jit.is_scripting():
             if self.row_wise and not self.factors_in_place:
-                src, dst, index = _keep_used_rows(src, dst, index)
+                src, dst, used = _keep_used_rows(src, dst, index)
         factors = self.pair_factors(src, dst, batch)
-        logits = score_edges(factors, index, self.backend)
-        return _edge_output(logits, src, sigmoid)
+        logits = score_edges(factors, used, self.backend)
+        if self.has_sparse_term:
+            logits = self.add_sparse_term(logits, index)
+        return edge_output(logits, src, sigmoid)
 
     def forward_all(self, z: Embedding, sigmoid: bool = True) -> Tensor:
         r"""Decodes :obj:`z` into a dense matrix of probabilities.
@@ -120,7 +197,15 @@ class FactorDecoder(InnerProductDecoder):
         self, z: Embedding, sigmoid: bool, batch: Tensor | None
     ) -> Tensor:
         src, dst = self.check_embeddings(z)
-        return _dense_output(self.pair_factors(src, dst, batch), src, sigmoid)
+        parts = multiply_out(self.pair_factors(src, dst, batch))
+        added: Tensor | None = None
+        if self.has_sparse_term:
+            added = self._dense_term(parts[0], parts[1])
+        return dense_output(parts[0], parts[1], added, src, sigmoid)
+
+    @torch.jit.unused
+    def _dense_term(self, left: Tensor, right: Tensor) -> Tensor:
+        return dense_term(lambda i: self.sparse_rows(i, False), left, right)
 
     def factors(
         self, z: Embedding, batch: Any = None
@@ -141,20 +226,15 @@ class FactorDecoder(InnerProductDecoder):
             :obj:`left` of shape :obj:`[N, r]` and :obj:`right` of shape
             :obj:`[M, r]`, in float32, or float64 if :obj:`z` is.
         """
+        if self.has_sparse_term:
+            self.refuse_sparse_term("'factors'")
         src, dst = self.check_embeddings(z)
         return multiply_out(self.pair_factors(src, dst, batch))
 
     def check_embeddings(self, z: Embedding) -> tuple[Tensor, Tensor | None]:
         r"""Checks :obj:`z`, and returns its sources and its destinations.
         The latter are :obj:`None` unless :obj:`z` is a bipartite pair."""
-        width, allow = self.channels, self.accepts_complex
-        if not torch.jit.is_scripting():
-            z = _check_pair(z)
-        if isinstance(z, tuple):
-            src = check_embedding(z[0], 'z[0]', width, allow)
-            dst = check_embedding(z[1], 'z[1]', width, allow)
-            return src, _check_sides(src, dst)
-        return check_embedding(z, 'z', width, allow), None
+        return split_embeddings(z, self.channels, self.accepts_complex)
 
     def _check_whole(self, dst: Tensor | None, batch: Tensor | None) -> None:
         batched = batch is not None
@@ -189,32 +269,6 @@ class FactorDecoder(InnerProductDecoder):
         return ', '.join(width + shown)
 
 
-def _check_pair(z: Any) -> Any:
-    if not isinstance(z, (tuple, list)):
-        return z
-    if len(z) != 2:
-        raise ValueError(
-            f"'z' must be a tensor or a pair '(z_src, z_dst)' (got a "
-            f'sequence of {len(z)})'
-        )
-    return z[0], z[1]
-
-
-def _check_sides(src: Tensor, dst: Tensor) -> Tensor:
-    if src.device != dst.device or src.is_complex() != dst.is_complex():
-        raise ValueError(
-            f"The two sides of 'z' must be on one device, and both real or "
-            f'both complex (got {src.dtype} on {src.device} and {dst.dtype} '
-            f'on {dst.device})'
-        )
-    if not torch.jit.is_tracing() and src.size(1) != dst.size(1):
-        raise ValueError(
-            f"The two sides of 'z' must be equally wide (got {src.size(1)} "
-            f'and {dst.size(1)} columns)'
-        )
-    return dst
-
-
 def _keep_used_rows(
     src: Tensor, dst: Tensor | None, index: Tensor
 ) -> tuple[Tensor, Tensor | None, Tensor]:
@@ -242,31 +296,9 @@ def _keep_used_rows(
         raise
 
 
-def _real_dtype(z: Tensor) -> torch.dtype:
-    return torch.real(z).dtype if z.is_complex() else z.dtype
-
-
-def _edge_output(logits: Tensor, z: Tensor, sigmoid: bool) -> Tensor:
-    out = torch.sigmoid(logits) if sigmoid else logits
-    if not torch.jit.is_scripting():
-        # CUDA's autocast runs the stock decoder's sum in float32.
-        if z.is_cuda and torch.is_autocast_enabled('cuda'):
-            return out
-    return out.to(_real_dtype(z))
-
-
-def _dense_output(factors: Factors, z: Tensor, sigmoid: bool) -> Tensor:
-    left, right = multiply_out(factors)
-    logits = left @ right.t()
-    out = torch.sigmoid(logits) if sigmoid else logits
-    # Where autocast has picked the product's dtype, it stands.
-    return out.to(_real_dtype(z)) if logits.dtype == left.dtype else out
-
-
 # These branch on shapes or dtypes, so `torch.fx` records each as one call.
 torch.fx.wrap('check_edge_index')
-torch.fx.wrap('check_embedding')
 torch.fx.wrap('score_edges')
-torch.fx.wrap('_check_sides')
-torch.fx.wrap('_dense_output')
-torch.fx.wrap('_edge_output')
+torch.fx.wrap('dense_output')
+torch.fx.wrap('multiply_out')
+torch.fx.wrap('edge_output')

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from ..inputs.checks import check_count, check_number
+from ..inputs.checks import check_count, check_number, check_width
 from ..ops.factors import Factors
 from ..pairs.undirected import read_graph
 from .base import FactorDecoder
@@ -63,6 +63,8 @@ class CutoffDecoder(FactorDecoder):
 
     symmetric = True
     row_wise = True
+    # With noise too: a node must get one draw, however few edges are scored.
+    factors_in_place = True
 
     def __init__(
         self,
@@ -75,7 +77,7 @@ class CutoffDecoder(FactorDecoder):
         noise: float = 0.0,
         backend: str = 'auto',
     ) -> None:
-        channels = check_count(channels, 'channels', 1)
+        channels = check_width(channels, 'channels')
         super().__init__(channels, backend=backend)
         negative = check_count(negative_channels, 'negative_channels', 0)
         if negative > channels:
@@ -85,7 +87,6 @@ class CutoffDecoder(FactorDecoder):
             )
         self.negative_channels = negative
         self.noise = check_number(noise, 'noise', 0)
-        self.factors_in_place = self.noise == 0
         self.register_buffer('weight_start', torch.empty(channels))
         for name, wanted, shape in [
             ('weight_copies', learn_weight, (_COPIES, channels)),
@@ -120,7 +121,7 @@ class CutoffDecoder(FactorDecoder):
             **kwargs (optional): Further arguments of :class:`CutoffDecoder`.
                 They win over the chosen ones.
         """
-        channels = check_count(channels, 'channels', 1)
+        channels = check_width(channels, 'channels')
         share = min(negative_share(read_graph(edge_index, None)[0]), 0.5)
         # A graph with a trace of a negative end is better off with none.
         negative = int(channels * share / 2 + 0.25)
@@ -167,7 +168,9 @@ class CutoffDecoder(FactorDecoder):
     @weight.setter
     def weight(self, value: Tensor) -> None:
         with torch.no_grad():
-            self.weight_start.copy_(torch.as_tensor(value))
+            self.weight_start.copy_(
+                torch.as_tensor(value, device=self.weight_start.device)
+            )
             if self.weight_copies is not None:
                 self.weight_copies.zero_()
 
@@ -226,4 +229,6 @@ def _fill(copies: Tensor | None, name: str, value: Tensor | float) -> None:
             f'build it with {name}=True'
         )
     with torch.no_grad():
-        copies.copy_(torch.as_tensor(value, dtype=copies.dtype))
+        copies.copy_(
+            torch.as_tensor(value, dtype=copies.dtype, device=copies.device)
+        )

@@ -1,8 +1,9 @@
 from torch import Tensor
 from torch_geometric.nn import InnerProductDecoder
 
+from ..inputs.embeddings import Embedding
 from ..ops.factors import Factors
-from .base import Embedding, FactorDecoder
+from .base import FactorDecoder
 from .refinement import GraphiteRefinement
 from .stock import InnerProduct, as_factor_decoder
 
@@ -40,6 +41,7 @@ class GraphiteDecoder(FactorDecoder):
     ) -> None:
         last = InnerProductDecoder() if decoder is None else decoder
         last = as_factor_decoder(last)
+        last.refuse_sparse_term("'GraphiteDecoder'")
         refinement = GraphiteRefinement(
             channels, hidden_channels, num_iterations=num_iterations, mix=mix
         )

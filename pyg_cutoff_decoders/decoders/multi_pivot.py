@@ -5,7 +5,8 @@ import torch
 from torch import Tensor
 from torch.nn import Module, ModuleList
 
-from ..inputs.checks import check_count
+from ..inputs.checks import check_count, check_width
+from ..inputs.graphs import MAX_NODES
 from ..ops.factors import Factors, full_dtype
 from .band import STRUCTURES, Band
 from .base import FactorDecoder
@@ -72,7 +73,7 @@ class MultiPivotDecoder(FactorDecoder):
         self.symmetric = bool(symmetric)
         self.row_wise = p == s == 'identity'
         if num_nodes is not None:
-            num_nodes = check_count(num_nodes, 'num_nodes', 1)
+            num_nodes = check_count(num_nodes, 'num_nodes', 1, MAX_NODES)
         elif not self.row_wise:
             raise ValueError(
                 f"outer={outer!r} needs 'num_nodes', the size of its matrices"
@@ -184,15 +185,15 @@ def block_widths(
     channels: Any, num_pivots: int, name: str = 'channels'
 ) -> list[int]:
     """The width of each pivot's block."""
-    count = check_count(num_pivots, 'num_pivots', 1)
+    count = check_width(num_pivots, 'num_pivots')
     if isinstance(channels, (list, tuple)):
         if not channels or count not in (2, len(channels)):
             raise ValueError(
                 f"'{name}' must list one width for each of the "
                 f'num_pivots={count} blocks (got {channels})'
             )
-        return [check_count(width, name, 1) for width in channels]
-    if check_count(channels, name, 1) < count:
+        return [check_width(width, name) for width in channels]
+    if check_width(channels, name) < count:
         raise ValueError(
             f"'{name}' must be at least num_pivots={count}, to give each "
             f'block a column (got {channels})'

@@ -12,7 +12,9 @@ from ..inputs.checks import (
     check_device,
     check_embedding,
     check_number,
+    check_width,
 )
+from ..inputs.graphs import MAX_NODES
 from ..ops.factors import full_dtype
 from ..ops.refine import refine
 
@@ -59,10 +61,12 @@ class GraphiteRefinement(Module):
         mix: float = 0.5,
     ) -> None:
         super().__init__()
-        self.channels = check_count(channels, 'channels', 1)
-        hidden = check_count(hidden_channels, 'hidden_channels', 1)
+        self.channels = check_width(channels, 'channels')
+        hidden = check_width(hidden_channels, 'hidden_channels')
         self.hidden_channels = hidden
-        self.in_channels = check_count(in_channels, 'in_channels', 0)
+        self.in_channels = check_count(
+            in_channels, 'in_channels', 0, MAX_NODES
+        )
         self.num_iterations = check_count(num_iterations, 'num_iterations', 0)
         self.mix = check_number(mix, 'mix', 0)
         if self.mix > 1:

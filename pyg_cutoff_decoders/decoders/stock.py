@@ -5,8 +5,10 @@ from typing import Any
 from torch import Tensor
 from torch_geometric.nn import InnerProductDecoder
 
+from ..inputs.embeddings import Embedding
 from ..ops.factors import Factors
-from .base import Embedding, FactorDecoder
+from .base import FactorDecoder
+from .replica import uncompiled
 
 
 class InnerProduct(FactorDecoder):
@@ -18,8 +20,15 @@ class InnerProduct(FactorDecoder):
         return Factors(z)
 
 
+def has_factors(decoder: Any) -> bool:
+    decoder = uncompiled(decoder)
+    stock = type(decoder) is InnerProductDecoder
+    return stock or isinstance(decoder, FactorDecoder)
+
+
 def as_factor_decoder(decoder: Any) -> FactorDecoder:
     """``decoder`` itself, or the equal of the stock one."""
+    decoder = uncompiled(decoder)
     if isinstance(decoder, FactorDecoder):
         return decoder
     # A subclass of the stock decoder could score anything.

@@ -3,15 +3,21 @@
 from time import monotonic
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from ..inputs.checks import check_count, check_number
+from ..inputs.checks import check_count, check_number, check_width
+from ..inputs.devices import workplace
+from ..pairs.keys import sort_
 from ..pairs.undirected import read_graph
 from .result import GraphEmbedding
 from .search import Search
 from .solver import Problem
+
+#: The most floats in a result.
+MAX_VALUES = 2**32
 
 
 class _OutOfTime(Exception):
@@ -53,12 +59,18 @@ def embed(
     """
     began, limit = monotonic(), check_number(time_limit, 'time_limit', 0)
     if channels is not None:
-        channels = check_count(channels, 'channels', 1)
+        channels = check_width(channels, 'channels')
     seed = check_count(seed, 'seed', 0)
     edges, n = read_graph(edge_index, num_nodes)
-    z = edges.new_zeros(n, channels or 1, dtype=torch.float32)
+    if n * (channels or 1) > MAX_VALUES:
+        raise ValueError(
+            f"'channels' times the {n:,} nodes must be at most "
+            f'{MAX_VALUES:,} (got {channels:,}); leave it out to search for '
+            f'the smallest'
+        )
+    home = edges.device
     if edges.numel() == 0:
-        return GraphEmbedding(z, 0, 0, 'exact')
+        return GraphEmbedding(_zeros(n, channels or 1, home), 0, 0, 'exact')
 
     # The clock is read between steps, so the last must begin a little early.
     deadline = began + limit - min(0.1 * limit, 1.0)
@@ -75,7 +87,7 @@ def embed(
         )
         bar.update()
 
-    nodes, edges = _by_degree(edges, n)
+    nodes, edges = _by_degree(edges.to(workplace(home)))
     search = Search(Problem(edges, len(nodes), tick), channels, seed, show)
     hide = None if progress is None else not progress
     with tqdm(bar_format='{desc} [{elapsed}]', disable=hide) as bar:
@@ -90,17 +102,25 @@ def embed(
 
     wrong, (found, sign) = search.best
     # Columns of zeros go first, as positive channels. They change no logit.
-    z = z.new_zeros(n, channels or len(sign))
-    z[nodes, -len(sign) :] = found
+    z = _zeros(n, channels or len(sign), home)
+    z[nodes, -len(sign) :] = found.to(home)
     return GraphEmbedding(z, int((sign < 0).sum()), wrong, reason)
 
 
-def _by_degree(edges: Tensor, n: int) -> tuple[Tensor, Tensor]:
+def _zeros(n: int, width: int, device: torch.device) -> Tensor:
+    # NumPy's pages cost nothing until they are written, as most never are
+    # where the ids are far apart.
+    return torch.from_numpy(np.zeros((n, width), np.float32)).to(device)
+
+
+def _by_degree(edges: Tensor) -> tuple[Tensor, Tensor]:
     """The nodes that have an edge, by degree, and the edges so numbered.
 
     A scan finds a few pairs for each row, among the later nodes. A hub is in
     many wrong pairs, so it has to be their column.
     """
-    degree, nodes = edges.flatten().bincount(minlength=n).sort(stable=True)
-    place = nodes.argsort() - int((degree == 0).sum())
-    return nodes[degree > 0], read_graph(place[edges], None)[0]
+    ends = sort_(edges.flatten().clone())
+    nodes, degree = ends.unique_consecutive(return_counts=True)
+    ends = torch.searchsorted(nodes, edges)
+    order = degree.argsort(stable=True)
+    return nodes[order], read_graph(order.argsort()[ends], None)[0]

@@ -1,18 +1,16 @@
 """An embedding, what is known about it, and its file."""
 
 import os
-import uuid
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from ..decoders.cutoff import CutoffDecoder
+from ..storage import Format
 
-_FORMAT, _VERSION = 'pyg_cutoff_decoders.GraphEmbedding', 1
+_FORMAT = Format('GraphEmbedding', 'graph embedding', version=1)
 _FIELDS = {
     'z': Tensor,
     'negative_channels': int,
@@ -27,7 +25,7 @@ class GraphEmbedding:
     and its decoder. If it is :attr:`exact`, then
     :obj:`decode_edges(e.decoder, e.z)` is the graph."""
 
-    #: The vectors, in float32, of shape :obj:`[N, channels]`.
+    #: The vectors, of shape :obj:`[N, channels]`. :func:`embed` gives float32.
     z: Tensor
     #: How many of the last channels count negatively.
     negative_channels: int
@@ -52,37 +50,32 @@ class GraphEmbedding:
     @cached_property
     def decoder(self) -> CutoffDecoder:
         r"""The decoder of :attr:`z`: fixed signs, no cone and no bias."""
-        return CutoffDecoder(
-            self.channels,
-            negative_channels=self.negative_channels,
-            cone=False,
-            bias=False,
-            learn_weight=False,
-        ).to(self.z)
+        with self.z.device:
+            return CutoffDecoder(
+                self.channels,
+                negative_channels=self.negative_channels,
+                cone=False,
+                bias=False,
+                learn_weight=False,
+            ).to(self.z)
 
     def save(self, path: str | os.PathLike) -> None:
         r"""Writes the embedding. If that fails, an old file stays whole.
+        A file that is replaced keeps its permissions.
 
         Args:
             path (str or os.PathLike): The file, in an existing folder.
         """
         content = {name: getattr(self, name) for name in _FIELDS}
-        content['z'] = self.z.detach().to('cpu', copy=True)
-        path = Path(os.path.realpath(path))
-        if not path.parent.is_dir():
-            raise FileNotFoundError(
-                f"'path' must be in an existing folder (got '{path}')"
+        if not _is_whole(content):
+            raise ValueError(
+                f"Cannot save this embedding: 'z' must be a matrix of floats, "
+                f"'negative_channels' an int of at most its width, "
+                f"'wrong_pairs' an int of at least 0 and 'stop_reason' a str "
+                f'(got {content})'
             )
-        draft = path.with_name(f'.{uuid.uuid4().hex}.tmp')
-        try:
-            with draft.open('xb') as file:
-                header = {'format': _FORMAT, 'version': _VERSION}
-                torch.save(header | content, file)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        content['z'] = self.z.detach().to('cpu', copy=True)
+        _FORMAT.write(path, content)
 
     @classmethod
     def load(
@@ -95,24 +88,9 @@ class GraphEmbedding:
             device (torch.device or str, optional): Where to put the embedding.
                 (default: :obj:`"cpu"`)
         """
-        advice = "; 'path' must be a file that 'GraphEmbedding.save' wrote"
-        with open(path, 'rb') as file:
-            try:
-                saved = torch.load(file, 'cpu', weights_only=True, mmap=False)
-            except Exception as error:  # Torch raises half a dozen kinds.
-                raise ValueError(
-                    f"'{path}' is truncated, damaged or foreign{advice}"
-                ) from error
-        if not isinstance(saved, dict) or saved.get('format') != _FORMAT:
-            raise ValueError(f"'{path}' holds no graph embedding{advice}")
-        version = saved.get('version')
-        if isinstance(version, int) and version > _VERSION:
-            raise ValueError(
-                f"'{path}' has the newer format version {version}, and this "
-                f'release reads up to {_VERSION}; upgrade pyg-cutoff-decoders'
-            )
-        if version != _VERSION or not _is_whole(saved):
-            raise ValueError(f"'{path}' has missing or wrong fields{advice}")
+        saved = _FORMAT.read(path)
+        if not _is_whole(saved):
+            raise _FORMAT.refusal(path, 'has missing or wrong fields')
         saved['z'] = saved['z'].to(device)
         return cls(**{name: saved[name] for name in _FIELDS})
 
@@ -127,9 +105,10 @@ class GraphEmbedding:
 
 def _is_whole(saved: dict[str, Any]) -> bool:
     return (
-        all(isinstance(saved.get(k), kind) for k, kind in _FIELDS.items())
+        isinstance(saved.get('z'), Tensor)
+        and all(type(saved.get(k)) is _FIELDS[k] for k in list(_FIELDS)[1:])
         and saved['z'].dim() == 2
-        and saved['z'].dtype == torch.float32
+        and saved['z'].is_floating_point()
         and 0 <= saved['negative_channels'] <= saved['z'].size(1)
         and saved['wrong_pairs'] >= 0
     )

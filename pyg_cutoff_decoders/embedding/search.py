@@ -29,7 +29,10 @@ class Search:
         show: Callable[[int, int], None],
     ) -> None:
         self.problem, self.channels, self.show = problem, channels, show
-        self.fit, self.rng = Fit(problem), torch.Generator().manual_seed(seed)
+        self.fit, self.rng = (
+            Fit(problem),
+            torch.Generator('cpu').manual_seed(seed),
+        )
         zeros = problem.edges.new_zeros(problem.n, 1, dtype=torch.float32)
         #: The fewest wrong pairs, then the narrowest point. Always true.
         self.best = problem.edges.size(1), Point(zeros, zeros.new_ones(1))

@@ -4,17 +4,18 @@ A round scans all pairs for the non-edges that are nearly wrong, and then
 minimises a squared hinge over those and the edges.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from functools import reduce
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..ops.backend import choose_backend, kernels
+from ..ops.backend import run_kernel
+from ..ops.lbfgs import minimize
 from ..ops.scan import Scan
 from ..pairs.keys import encode, union
 from ..pairs.space import PairSpace
-from .lbfgs import minimize
 
 # The hinge asks each pair for a margin of 1. Non-edges above this are watched.
 WATCH = -2.0
@@ -44,19 +45,48 @@ class Problem:
     """
 
     def __init__(
-        self, edges: Tensor, num_nodes: int, tick: Callable[[], None]
+        self,
+        edges: Tensor,
+        num_nodes: int,
+        tick: Callable[[], None],
+        backend: str = 'auto',
     ) -> None:
         self.edges, self.n, self.tick = edges, num_nodes, tick
         self.space = PairSpace(edges.new_empty(num_nodes, 0), None, None, True)
         self.non_edges = self.space.pairs(self.space.key(*edges))
-        self.backend = choose_backend('auto', edges)
-        self.kernel = kernels(self.backend, 'edge')
+        self.backend = backend
         #: How many non-edges a scan finds for each node.
         self.room = min(num_nodes, 12 + edges.size(1) // num_nodes)
 
+    def steps(
+        self, index: Tensor, z: Tensor
+    ) -> Iterator[tuple[slice, Tensor]]:
+        """Runs of pairs, with a tick before each."""
+        step = max(1 << 16, (1 << 27) // z.size(1))
+        for first in range(0, max(1, index.size(1)), step):
+            self.tick()
+            part = slice(first, first + step)
+            yield part, index[:, part].contiguous()
+
     def logits(self, point: Point, index: Tensor) -> Tensor:
         z, sign = point
-        return self.kernel.forward(z, None, sign, None, None, index)
+        return torch.cat([
+            self._run('forward', z, None, sign, None, None, pairs)
+            for _, pairs in self.steps(index, z)
+        ])  # fmt: skip
+
+    def gradient(self, point: Point, index: Tensor, grad: Tensor) -> Tensor:
+        """The gradient of ``grad @ logits`` for the vectors."""
+        z, sign = point
+        return reduce(Tensor.add_, (
+            self._run('backward', grad[part], z, None, sign, None, pairs)[0]
+            for part, pairs in self.steps(index, z)
+        ))  # fmt: skip
+
+    def _run(self, name: str, *args: Any) -> Any:
+        return run_kernel(
+            self.backend, self.edges, 'edge', lambda k: getattr(k, name)(*args)
+        )
 
 
 class Fit:
@@ -87,7 +117,12 @@ class Fit:
         scan = Scan(
             z.double() * sign, z.double(), problem.non_edges, problem.backend
         )
-        margins = scan.logits(problem.space.key(*problem.edges))
+        margins = torch.cat(
+            [
+                scan.logits(problem.space.key(*pairs))
+                for _, pairs in problem.steps(problem.edges, z)
+            ]
+        )
         wrong, least = int((margins <= 0).sum()), float(margins.min())
         found, crowded = [], []
         for band, logits, columns in scan.top(problem.room, WATCH):
@@ -110,7 +145,7 @@ class Fit:
             pairs = problem.non_edges.select(rows)
             left, right = z[rows].double() * sign, z.double()
             scan = Scan(left, right, pairs, problem.backend)
-            count += int(scan.tally(0.0)[0].sum())
+            count += int(scan.tally(0.0).sum())
             problem.tick()
         return count
 
@@ -118,6 +153,7 @@ class Fit:
         # The active pairs, their labels of 1 or -1, and their margins.
         problem, edges = self.problem, self.problem.edges.size(1)
         keys = union(self.keys, self._found)
+        problem.tick()
         old = torch.searchsorted(keys, self.keys)
         age = torch.zeros_like(keys).index_put_((old,), self.age + 1)
         age[torch.searchsorted(keys, self._found)] = 0
@@ -158,11 +194,11 @@ class Fit:
         problem, (z, sign) = self.problem, self.point
         index, label, margins = self._watch()
         self.rounds += 1
+        problem.tick()
         wanted = 1 + self.shift
         scale = _step_sizes(z, index[:, margins < wanted + 0.5])
 
         def objective(u: Tensor) -> tuple[float, Callable[[], Tensor]]:
-            problem.tick()
             moved = torch.addcmul(z, u.view_as(z), scale)
             logits = problem.logits(Point(moved, sign), index)
             short = torch.addcmul(wanted, logits, label, value=-1).relu_()
@@ -171,9 +207,7 @@ class Fit:
                 at = short.nonzero()[:, 0]
                 pull = -short.index_select(0, at) * label.index_select(0, at)
                 pairs = torch.stack([row.index_select(0, at) for row in index])
-                grad = problem.kernel.backward(
-                    pull, moved, None, sign, None, pairs
-                )[0]
+                grad = problem.gradient(Point(moved, sign), pairs, pull)
                 return grad.mul_(scale).view(-1).add_(u, alpha=self.proximity)
 
             value = float(short @ short) + self.proximity * float(u @ u)

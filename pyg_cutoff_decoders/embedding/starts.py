@@ -24,7 +24,9 @@ def one_channel(problem: Problem) -> Point | None:
 
 
 def _noise(like: Tensor, n: int, width: int, rng: Generator) -> Tensor:
-    noise = torch.randn(n, width, generator=rng, dtype=torch.float32)
+    noise = torch.randn(
+        n, width, generator=rng, dtype=torch.float32, device='cpu'
+    )
     return noise.to(like.device)
 
 

@@ -6,15 +6,16 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import InnerProductDecoder
 
-from ..decoders.base import Embedding
 from ..inputs.checks import check_number
+from ..inputs.embeddings import Embedding
+from ..kernels.pairs import Pairs
 from ..kernels.torch_backend.loss import softplus
 from ..ops.edge import score_edges
 from ..ops.factors import Factors
-from ..ops.loss import softplus_sums
-from ..pairs.keys import union
-from ..pairs.space import NodeOrder, PairSpace
-from .logit_matrix import LogitMatrix
+from ..ops.loss import pair_sums
+from ..pairs.keys import difference, union
+from ..pairs.space import PairSpace
+from .logit_matrix import LogitMatrix, warn_if_all_excluded
 
 
 @torch.compiler.disable
@@ -24,6 +25,7 @@ def all_pairs_loss(
     edge_index: Any,
     *,
     pos_weight: float | str = 'balanced',
+    known: Any = None,
     exclude: Any = None,
     batch: Any = None,
     reduction: str = 'mean',
@@ -46,6 +48,8 @@ def all_pairs_loss(
             :meth:`GAE.recon_loss` estimates. A number gives the mean over
             pairs with edges so weighted, as in
             :class:`~torch.nn.BCEWithLogitsLoss`. (default: :obj:`"balanced"`)
+        known (torch.Tensor or EdgeSet, optional): Further edges, which count
+            neither as edges nor as non-edges. (default: :obj:`None`)
         exclude (torch.Tensor, optional): Pairs to leave out, such as held-out
             edges. (default: :obj:`None`)
         batch (torch.Tensor, optional): The graph of each node. The loss is
@@ -78,88 +82,76 @@ def all_pairs_loss(
         )
     regularization = check_number(regularization, 'regularization', 0)
     matrix = LogitMatrix(decoder, z, batch, backend)
-    space = matrix.space
-    excluded = space.excluded(exclude)
-    edges = space.edges(edge_index, excluded)
+    matrix.refuse_sparse('all_pairs_loss')
+    space, sweep = matrix.space, matrix.sweep(group=group, progress=progress)
+    graphs = [edge_index, known, exclude]
+    given, index, pairs, num_edges, num_others = space.prepared(
+        'all pairs', graphs, lambda: _plan(space, *graphs)
+    )
+    warn_if_all_excluded(given, index.size(1), 'edge_index')
     with torch.autocast(matrix.src.device.type, enabled=False):
-        left, right, taint = _quarantine(*matrix.factors(), space)
-        pairs = space.pairs(union(edges, excluded) if len(excluded) else edges)
-        negative = softplus_sums(
-            left, right, space, pairs, matrix.backend, group, progress
-        )
-        index = torch.stack(space.split(edges))
+        factors = matrix.factors(matrix.structure())
+        left, right, taint = _quarantine(*factors, space)
+        negative = pair_sums(left, right, space, pairs, sweep)
         logits = score_edges(Factors(left, right), index, matrix.backend)
         positive = space.per_graph(softplus(-logits).double(), index[0])
-
-        num_edges = space.sizes(edges)
-        num_pairs = space.num_pairs() - space.sizes(excluded)
         if isinstance(pos_weight, str):
             loss = positive / num_edges.clamp(min=1)
-            loss = loss + negative / (num_pairs - num_edges).clamp(min=1)
+            loss = loss + negative / num_others.clamp(min=1)
         else:
-            loss = (pos_weight * positive + negative) / num_pairs.clamp(min=1)
+            num_pairs = (num_edges + num_others).clamp(min=1)
+            loss = (pos_weight * positive + negative) / num_pairs
         if regularization > 0:
-            loss = loss + regularization * _frobenius(
-                left.double(),
-                right.double(),
-                space,
-                edges,
-                excluded,
-                matrix.backend,
+            # A sweep of its own: Gram matrices would include the pairs that do
+            # not count, and subtracting a large one leaves only its rounding.
+            squares = pair_sums(left, right, space, pairs, sweep, square=True)
+            squares = squares + space.per_graph(
+                (1 - logits.double()).square(), index[0]
             )
-        if taint is not None:
-            loss = loss * taint
+            loss = loss + regularization * _root(
+                squares * (1 + space.unordered)
+            )
+        loss = loss * taint
     if reduction != 'none':
         loss = loss.sum() / (max(1, len(loss)) if reduction == 'mean' else 1)
-    return loss.to(left.dtype)
+    return matrix.result(loss)
+
+
+def _plan(
+    space: PairSpace, edge_index: Any, known: Any, exclude: Any
+) -> tuple[int, Tensor, Pairs, Tensor, Tensor]:
+    # How many edges were given, those that count, the non-edges, and how many
+    # of the two each graph has.
+    given = space.keys(edge_index, 'edge_index')
+    edges = taken = given
+    if known is not None or exclude is not None:
+        excluded = space.keys(exclude, 'exclude')
+        edges = difference(given, excluded)
+        taken = union(given, excluded, space.keys(known, 'known'))
+    counts = space.sizes(edges), space.num_pairs() - space.sizes(taken)
+    index = torch.stack(space.split(edges))
+    return len(given), index, space.pairs(taken), *counts
+
+
+def _root(x: Tensor) -> Tensor:
+    # It has no derivative at zero, which is also what no pairs give.
+    return x.masked_fill(x == 0, 1).sqrt().masked_fill(x == 0, 0)
 
 
 def _quarantine(
     left: Tensor, right: Tensor, space: PairSpace
-) -> tuple[Tensor, Tensor, Tensor | None]:
+) -> tuple[Tensor, Tensor, Tensor | float]:
     # Inside a tile, a NaN would reach the gradients of other graphs. So it is
     # taken out, and its own graph's loss is multiplied by NaN.
+    if not space.batched:
+        return (
+            left,
+            right,
+            1 + (0 * left.detach()).sum() + (0 * right.detach()).sum(),
+        )
     if (left.detach().sum() + right.detach().sum()).isfinite():
-        return left, right, None
+        return left, right, 1.0
     taint = left.new_ones(space.num_graphs)
     for x, side in (left, space.src), (right, space.dst):
         taint[side.graph[~x.isfinite().all(dim=1)]] = torch.nan
     return left.nan_to_num(0, 0, 0), right.nan_to_num(0, 0, 0), taint
-
-
-def _frobenius(
-    left: Tensor,
-    right: Tensor,
-    space: PairSpace,
-    edges: Tensor,
-    excluded: Tensor,
-    backend: str,
-) -> Tensor:
-    def listed(keys: Tensor, term: Any) -> Tensor:
-        index = torch.stack(space.split(keys))
-        logits = score_edges(Factors(left, right), index, backend)
-        return space.per_graph(term(logits), index[0])
-
-    # The sum of all squared logits is the inner product of two Gram matrices.
-    grams = _gram(left, space.src, space), _gram(right, space.dst, space)
-    squares = (grams[0] * grams[1]).sum(dim=(1, 2))
-    absent = space.with_diagonal(space.both_directions(excluded), once=False)
-    squares = squares - listed(absent, torch.square)
-    squares = squares + listed(
-        space.both_directions(edges), lambda x: 1 - 2 * x
-    )
-    # The root has no derivative at zero, which is also what no pairs give.
-    zero = (squares <= 0) | (space.num_pairs() == space.sizes(excluded))
-    return squares.masked_fill(zero, 1).sqrt().masked_fill(zero, 0)
-
-
-def _gram(x: Tensor, side: NodeOrder, space: PairSpace) -> Tensor:
-    if not space.batched:
-        return (x.T @ x).unsqueeze(0)
-    # A column at a time, by an operator that does not keep its source.
-    empty = x.new_zeros(space.num_graphs, x.size(1))
-    index = side.graph.unsqueeze(1).expand_as(x)
-    columns = x.split(1, dim=1)
-    return torch.stack(
-        [empty.scatter_add(0, index, x * c) for c in columns], 1
-    )

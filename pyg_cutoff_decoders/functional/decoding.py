@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import InnerProductDecoder
 
-from ..decoders.base import Embedding
 from ..inputs.checks import check_count, check_number
-from ..ops.backend import choose_backend
-from ..ops.scan import Scan, probabilities
+from ..inputs.embeddings import Embedding
+from ..ops.scan import probabilities
+from .exact_matrix import ExactMatrix
 from .logit_matrix import LogitMatrix
 
 
@@ -65,9 +65,9 @@ def decode_edges(
     limit = check_number(max_edges, 'max_edges', 0)
     matrix = LogitMatrix(decoder, z, batch, backend)
     space = matrix.space
-    excluded = space.excluded(exclude)
+    excluded = space.keys(exclude, 'exclude')
     pairs = space.pairs(excluded)
-    scan = Scan(*matrix.exact_factors(), pairs, matrix.backend, progress)
+    scan = ExactMatrix(matrix, progress).scan(pairs)
     room = limit / 2 if space.unordered else limit
     if num_edges is None:
         pieces = scan.above(threshold, room)
@@ -76,7 +76,7 @@ def decode_edges(
                 limit, "pass 'num_edges' or a higher 'logit_threshold'"
             )
     else:
-        count = check_count(num_edges, 'num_edges', 0)
+        count = min(check_count(num_edges, 'num_edges', 0), 2**62)
         if threshold != 0:
             raise ValueError(
                 f"Pass either 'num_edges' or 'logit_threshold' (got {count} "
@@ -86,7 +86,7 @@ def decode_edges(
         if int(available.clamp(max=count).sum()) > room:
             raise _too_many(limit, "lower 'num_edges'")
         pieces = [scan.best(count, space.src.graph)]
-    return space.edge_index(pieces, mirror=space.unordered)
+    return matrix.result(space.edge_index(pieces, mirror=space.unordered))
 
 
 @torch.compiler.disable
@@ -115,7 +115,7 @@ def sample_edges(
         batch (torch.Tensor, optional): The graph of each node.
             (default: :obj:`None`)
         generator (torch.Generator, optional): The source of randomness, on
-            the device of :obj:`z`. (default: torch's own)
+            the device of :obj:`z`, or the CPU for MPS. (default: torch's own)
         max_edges (int, optional): Raises a :class:`ValueError` rather than
             return more columns than this. (default: :obj:`10**8`)
         progress (bool, optional): Shows a progress bar.
@@ -129,15 +129,17 @@ def sample_edges(
     """
     limit = check_number(max_edges, 'max_edges', 0)
     matrix = LogitMatrix(decoder, z, batch, backend)
-    space, (left, right) = matrix.space, matrix.exact_factors()
-    choose_backend(matrix.backend, left)
+    matrix.refuse_sparse('sample_edges')
+    space = matrix.space
     if either_direction and space.bipartite:
         raise ValueError(
             "'either_direction' needs one set of nodes, but 'z' is bipartite, "
             'where a pair has one direction; leave it out'
         )
     space.unordered |= bool(either_direction)
-    pairs = space.pairs(space.excluded(None))
+    pairs = space.pairs(space.rows[:0])
+    scan = ExactMatrix(matrix).scan(pairs)
+    left, right = scan.left, scan.right
     reverse = probabilities(right, left, pairs)  # Lazy: directed pairs only.
     pieces, room = [], limit / 2 if space.unordered else limit
     for top, first, p in probabilities(left, right, pairs, progress):
@@ -152,4 +154,4 @@ def sample_edges(
         room -= len(i)
         if room < 0:
             raise _too_many(limit, "use 'decode_edges' with 'num_edges'")
-    return space.edge_index(pieces, mirror=space.unordered)
+    return matrix.result(space.edge_index(pieces, mirror=space.unordered))

@@ -1,7 +1,6 @@
 """From a decoder and ``z`` to factors in the order of their pairs."""
 
-import copy
-import math
+import warnings
 from typing import Any
 
 import torch
@@ -10,11 +9,19 @@ from torch import Tensor
 from ..decoders.base import FactorDecoder
 from ..decoders.stock import as_factor_decoder
 from ..ops.backend import check_backend
+from ..ops.edge import score_edges
+from ..ops.factors import Factors, full_dtype, multiply_out
+from ..ops.loss import Sweep
+from ..pairs.queries import Queries
 from ..pairs.space import PairSpace
 
 
 class LogitMatrix:
-    """A checked decoder, embeddings and batch."""
+    """A checked decoder, embeddings and batch, for the losses.
+
+    Results are on the device of the space, which is that of ``z`` unless that
+    lacks float64.
+    """
 
     def __init__(self, decoder: Any, z: Any, batch: Any, backend: str) -> None:
         self.decoder: FactorDecoder = as_factor_decoder(decoder)
@@ -25,33 +32,67 @@ class LogitMatrix:
         self.batch = batch
         named = check_backend(backend) != 'auto'
         self.backend = backend if named else self.decoder.backend
+        warn_if_twice(z, stacklevel=5)
 
-    def _factors(
-        self, decoder: FactorDecoder, src: Tensor, dst: Tensor | None
+    def sweep(self, **options: Any) -> Sweep:
+        half = self.src.dtype in (torch.float16, torch.bfloat16)
+        return Sweep(self.backend, half, **options)
+
+    def refuse_sparse(self, name: str) -> None:
+        self.decoder.refuse_sparse_term(f"'{name}'")
+
+    def structure(self) -> Factors:
+        """The factors as the decoder states them, in its own order."""
+        return self.decoder.pair_factors(self.src, self.dst, self.batch)
+
+    def factors(
+        self, structure: Factors, queries: Queries | None = None
     ) -> tuple[Tensor, Tensor]:
-        z = src if dst is None else (src, dst)
-        left, right = decoder.factors(z, self.batch)
-        return self.space.src.arrange(left), self.space.dst.arrange(right)
+        """Differentiable factors of all rows or of ``queries``, and of their
+        columns, in at least float32."""
+        space, rows = self.space, self.space.src.order
+        if queries is not None:
+            space, rows = queries.space, queries.space.src.ids(queries.node)
+        turn = slice(None, None, -1 if space.is_reversed else 1)
+        home = self.src.device
+        ids = [x if x is None else x.to(home) for x in (rows, space.dst.order)]
+        left, right = multiply_out(structure, *ids[turn])[turn]
+        return left.to(space.device), right.to(space.device)
 
-    def factors(self) -> tuple[Tensor, Tensor]:
-        """Differentiable factors, in at least float32."""
-        return self._factors(self.decoder, self.src, self.dst)
+    def logits(self, structure: Factors, links: Tensor) -> Tensor:
+        """Differentiable logits of listed pairs, on the device of ``z``."""
+        index = self.space.ids(links)
+        logits = score_edges(structure, index, self.backend)
+        return self.decoder.add_sparse_term(logits, index)
 
-    @torch.no_grad()
-    def exact_factors(self) -> tuple[Tensor, Tensor]:
-        """Finite factors, computed in float64 and in evaluation mode."""
-        decoder = copy.deepcopy(self.decoder).double().eval()
-        dtype = torch.complex128 if self.src.is_complex() else torch.float64
-        dst = None if self.dst is None else self.dst.to(dtype)
-        left, right = self._factors(decoder, self.src.to(dtype), dst)
-        if not math.isfinite(left.norm() + right.norm()):
-            sides = [self.src] if dst is None else [self.src, dst]
-            where = "The decoder's factors hold"
-            for side in sides:
-                if len(bad := (~side.isfinite()).nonzero()) > 0:
-                    where = f"Row {int(bad[0, 0])} of 'z' holds"
-            raise ValueError(
-                f'{where} NaN or infinity, so pairs cannot be compared; check '
-                f'whether training has diverged'
-            )
-        return left, right
+    def result(self, x: Tensor) -> Tensor:
+        """``x`` where ``z`` is, and if it holds floats in their precision."""
+        if x.is_floating_point():
+            x = x.to(full_dtype(self.src.real, self.dst))
+        return x.to(self.src.device)
+
+
+def warn_if_twice(z: Any, stacklevel: int) -> None:
+    if isinstance(z, (tuple, list)) and z[0] is z[1]:
+        warnings.warn(
+            "'z' is one tensor twice, which stands for a bipartite graph, so "
+            "a node can be suggested to itself; pass 'z' alone for one set of "
+            'nodes',
+            stacklevel=stacklevel,
+        )
+
+
+def taint(structure: Factors) -> Tensor:
+    """Zero, unless a row that no pair may have touched holds a NaN."""
+    parts = [x.detach() for x in structure if isinstance(x, Tensor)]
+    dtype = full_dtype(parts[0])
+    return 0 * torch.stack([x.sum(dtype=dtype) for x in parts]).sum()
+
+
+def warn_if_all_excluded(given: int, kept: int, name: str) -> None:
+    if given > 0 and kept == 0:
+        warnings.warn(
+            f"'exclude' holds every pair of '{name}', so no positive is left; "
+            f"pass edges that must not be negatives as 'known'",
+            stacklevel=4,
+        )

@@ -9,12 +9,13 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import InnerProductDecoder
 
-from ..decoders.base import Embedding
 from ..inputs.checks import check_number
+from ..inputs.embeddings import Embedding
 from ..kernels.torch_backend.scan import exact_logits
 from ..ops.scan import Scan, probabilities
-from ..pairs.keys import union
+from ..pairs.keys import difference, union
 from ..pairs.space import PairSpace
+from .exact_matrix import ExactMatrix
 from .logit_matrix import LogitMatrix
 
 
@@ -136,12 +137,13 @@ def reconstruction_report(
     threshold = check_number(logit_threshold, 'logit_threshold')
     matrix = LogitMatrix(decoder, z, batch, backend)
     space = matrix.space
-    excluded = space.excluded(exclude)
-    edges = space.edges(edge_index, excluded)
+    matrix.refuse_sparse('reconstruction_report')
+    excluded = space.keys(exclude, 'exclude')
+    edges = difference(space.keys(edge_index, 'edge_index'), excluded)
     non_edges = space.pairs(union(edges, excluded))
-    scan = Scan(*matrix.exact_factors(), non_edges, matrix.backend, progress)
+    scan = ExactMatrix(matrix, progress).scan(non_edges)
 
-    false = space.per_graph(scan.tally(threshold, group)[0])
+    false = space.per_graph(scan.tally(threshold, group))
     hits = space.sizes(edges[scan.logits(edges) > threshold])
     counts = torch.stack([hits, false, space.sizes(edges) - hits], dim=1)
     num_pairs = space.num_pairs() - space.sizes(excluded)

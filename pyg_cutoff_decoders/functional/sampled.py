@@ -6,14 +6,17 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import InnerProductDecoder
 
-from ..decoders.base import Embedding
 from ..inputs.checks import check_count
+from ..inputs.embeddings import Embedding
 from ..inputs.graphs import read_flags
 from ..kernels.torch_backend.loss import softplus
-from ..ops.edge import score_edges
-from ..pairs.keys import contains, difference, sort_, union
-from ..pairs.space import PairSpace
-from .logit_matrix import LogitMatrix
+from ..pairs.keys import contains, difference, union
+from ..pairs.sampling import FreePairs
+from ..pairs.space import PairSpace, refuse_types
+from .logit_matrix import LogitMatrix, taint, warn_if_all_excluded
+
+#: The most negatives that one call draws. Each takes about 60 bytes.
+MAX_NEGATIVES = 10**9
 
 
 @torch.compiler.disable
@@ -25,7 +28,9 @@ def sampled_loss(
     *,
     num_negatives: int = 1,
     edge_label: Tensor | None = None,
+    known: Any = None,
     exclude: Any = None,
+    edge_type: Tensor | None = None,
     batch: Any = None,
     generator: torch.Generator | None = None,
     backend: str = 'auto',
@@ -34,7 +39,7 @@ def sampled_loss(
 
     It is the mean loss of the distinct edges plus the mean loss of the
     negatives. These are drawn uniformly and with replacement from the pairs
-    that are neither edges nor excluded. Time and memory are linear. See
+    that are not edges, known or excluded. Time and memory are linear. See
     :doc:`/conventions` for the shared arguments.
 
     Args:
@@ -50,8 +55,14 @@ def sampled_loss(
             :obj:`[E]`, which say that :obj:`pos_edge_index` is an
             :obj:`edge_label_index` of non-edges and edges. Negatives are drawn
             only if there is no zero. (default: :obj:`None`)
-        exclude (torch.Tensor, optional): Pairs to leave out, such as known
-            edges that are not among the positives. (default: :obj:`None`)
+        known (torch.Tensor or EdgeSet, optional): Further edges, which are
+            never negatives, such as the whole graph of a mini-batch.
+            (default: :obj:`None`)
+        exclude (torch.Tensor, optional): Pairs that are neither positives nor
+            negatives. (default: :obj:`None`)
+        edge_type (torch.Tensor, optional): The relation of each edge, for a
+            :class:`RelationalDecoder`. A negative is then an edge with one
+            end replaced. (default: :obj:`None`)
         batch (torch.Tensor, optional): The graph of each node.
             (default: :obj:`None`)
         generator (torch.Generator, optional): The source of randomness, on
@@ -61,35 +72,54 @@ def sampled_loss(
     Returns:
         A scalar in float32, or float64 if :obj:`z` is.
     """
-    num_negatives = check_count(num_negatives, 'num_negatives', 1)
+    num_negatives = check_count(num_negatives, 'num_negatives', 1, 10**6)
     matrix = LogitMatrix(decoder, z, batch, backend)
-    space = matrix.space
-    pos, neg = space.listed(pos_edge_index, 'pos_edge_index'), None
+    space, neg = matrix.space, None
+    refuse_types(edge_type)
     if neg_edge_index is not None:
         neg = space.listed(neg_edge_index, 'neg_edge_index')
     if edge_label is not None:
+        pos = space.listed(pos_edge_index, 'pos_edge_index')
         pos, neg = _split_by_label(pos, neg, edge_label)
-    excluded = space.excluded(exclude)
-    edges = difference(space.distinct(pos), excluded)
-    if neg is None:
-        known = union(edges, excluded) if len(excluded) else edges
-        wanted = space.sizes(edges) * num_negatives
-        neg = _draw(space, known, wanted, generator)
+        given, pos_edge_index = space.distinct(pos), pos
     else:
-        keep = ~contains(excluded, space.key(*neg))
-        neg = neg[:, keep if space.bipartite else keep & (neg[0] != neg[1])]
+        given = space.keys(pos_edge_index, 'pos_edge_index')
+    sets = [
+        (pos_edge_index, given),
+        (known, space.keys(known, 'known')),
+        (exclude, space.keys(exclude, 'exclude')),
+    ]
+    edges = space.prepared(
+        'positives',
+        [pos_edge_index, exclude],
+        lambda: difference(given, sets[2][1]),
+    )
+    warn_if_all_excluded(len(given), len(edges), 'pos_edge_index')
+    if neg is None:
+        _check_total(len(edges), num_negatives)
+        neg = _draw(space, sets, space.sizes(edges) * num_negatives, generator)
+    else:
+        keep = (neg[0] != neg[1]) | space.bipartite
+        for _, keys in sets[1:]:
+            keep &= ~contains(keys, space.key(*neg))
+        neg = neg[:, keep]
 
-    i, j = torch.cat([torch.stack(space.split(edges)), neg], dim=1)
-    index = torch.stack([space.src.ids(i), space.dst.ids(j)])
-    with torch.autocast(index.device.type, enabled=False):
-        factors = matrix.decoder.pair_factors(matrix.src, matrix.dst, batch)
-        logits = score_edges(factors, index, matrix.backend)
-        a, b = logits.split([len(edges), neg.size(1)])
+    links = torch.cat([torch.stack(space.split(edges)), neg], dim=1)
+    with torch.autocast(matrix.src.device.type, enabled=False):
+        structure = matrix.structure()
+        a, b = matrix.logits(structure, links).split([len(edges), neg.size(1)])
         loss = softplus(-a).sum() / max(1, len(a))
         loss = loss + softplus(b).sum() / max(1, len(b))
-    # Zero, unless a row that no pair touched holds a NaN.
-    parts = [x.detach() for x in factors if isinstance(x, Tensor)]
-    return loss + 0 * sum(x.sum(dtype=loss.dtype) for x in parts)
+    return loss + taint(structure)
+
+
+def _check_total(edges: int, num_negatives: int) -> None:
+    if edges * num_negatives > MAX_NEGATIVES:
+        raise ValueError(
+            f"'num_negatives' times the {edges:,} edges must be at most "
+            f'{MAX_NEGATIVES:,} (got {num_negatives:,}); lower it, or pass '
+            f'the edges in mini-batches'
+        )
 
 
 def _split_by_label(
@@ -110,26 +140,26 @@ def _split_by_label(
 
 def _draw(
     space: PairSpace,
-    known: Tensor,
+    sets: list[tuple[Any, Tensor]],
     wanted: Tensor,
     generator: torch.Generator | None,
 ) -> Tensor:
-    # Numbers the free pairs, draws numbers, and finds their pairs. Nothing is
-    # rejected, so a nearly complete graph costs no more than a sparse one.
-    start, stop = space.ranges()
-    before = torch.cat([start.new_zeros(1), (stop - start).cumsum(0)])
-    shift = before[:-1] - start  # From a row's columns to pairs' numbers.
-    taken = space.with_diagonal(known)
-    i, j = space.split(taken)
-    free_before = shift[i] + j - torch.arange(len(i), device=i.device)
-
-    free = before[space.row_ptr].diff() - space.sizes(taken)
-    graph = torch.repeat_interleave(wanted * (free > 0))
-    draws = torch.randint(
-        2**62, graph.shape, generator=generator, device=graph.device
+    # The free pairs of the edge sets are numbered once, and kept with the
+    # largest. The other graphs are stepped over in each draw.
+    sets = sorted(
+        (x for x in sets if x[0] is not None), key=lambda x: -len(x[1])
     )
-    # Sorted, the searches below and the decoder's reads stay in cache.
-    draws = sort_(draws % free[graph] + (free.cumsum(0) - free)[graph])
-    number = draws + torch.searchsorted(free_before, draws, right=True)
-    row = torch.searchsorted(before, number, right=True) - 1
-    return torch.stack([row, number - shift[row]])
+    fixed = [x for x in sets if space.is_prepared(x[0])] or sets
+    rest = [
+        keys for graph, keys in sets if not any(graph is x for x, _ in fixed)
+    ]
+    free = space.prepared(
+        'free',
+        [graph for graph, _ in fixed],
+        lambda: FreePairs.of(space, _merged([keys for _, keys in fixed])),
+    )
+    return free.draw(wanted, generator, _merged(rest) if rest else None)
+
+
+def _merged(sets: list[Tensor]) -> Tensor:
+    return sets[0] if len(sets) == 1 else union(*sets)

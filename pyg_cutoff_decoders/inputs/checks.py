@@ -11,6 +11,9 @@ import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex, Index
 
+#: A larger width is a mistake, such as a count of edges in its place.
+MAX_CHANNELS = 10**6
+
 
 def check_embedding(
     z: Tensor, name: str, channels: int | None, allow_complex: bool
@@ -124,25 +127,36 @@ def check_device(part: Tensor | None, name: str, z: Tensor) -> Tensor:
     return z
 
 
-def check_range(index: Tensor, name: str, size: int, lowest: int = 0) -> None:
+def check_range(
+    index: Tensor, name: str, size: int, lowest: int = 0, noun: str = 'nodes'
+) -> None:
     """Raises unless every entry of ``index`` is in ``[lowest, size)``."""
     if index.numel() > 0:
         low, high = (int(bound) for bound in index.aminmax())
         if low < lowest or high >= size:
             raise IndexError(
                 f"'{name}' holds the index {high if high >= size else low}, "
-                f'which is out of range for {size} nodes; indices run from 0 '
+                f'which is out of range for {size} {noun}; indices run from 0 '
                 f'to {size - 1}'
             ) from None
 
 
-def check_count(value: Any, name: str, least: int) -> int:
-    """``value`` as an integer of at least ``least``."""
+def check_count(
+    value: Any, name: str, least: int, most: float = math.inf
+) -> int:
+    """``value`` as an integer from ``least`` to ``most``."""
     if isinstance(value, bool) or not hasattr(value, '__index__'):
         raise TypeError(f"'{name}' must be an integer (got {value!r})")
     if value < least:
         raise ValueError(f"'{name}' must be at least {least} (got {value})")
+    if value > most:
+        raise ValueError(f"'{name}' must be at most {most:,} (got {value:,})")
     return value.__index__()
+
+
+def check_width(value: Any, name: str) -> int:
+    """``value`` as a number of channels."""
+    return check_count(value, name, 1, MAX_CHANNELS)
 
 
 def check_number(value: Any, name: str, least: float = -math.inf) -> float:

@@ -9,6 +9,25 @@ from torch import Tensor
 TILE = 64
 
 
+def expand(start: Tensor, stop: Tensor) -> tuple[Tensor, Tensor]:
+    """For each number in each of the ranges: its range, and itself."""
+    counts = stop - start
+    owner = torch.repeat_interleave(counts)
+    shift = stop - counts.cumsum(0)
+    return owner, torch.arange(len(owner), device=owner.device) + shift[owner]
+
+
+def offsets(counts: Tensor) -> Tensor:
+    """Where each of consecutive runs begins, and where the last ends."""
+    return torch.cat([counts.new_zeros(1), counts.cumsum(0)])
+
+
+def pointers(owner: Tensor, size: int) -> Tensor:
+    """The :func:`offsets` of the runs of 0, 1, ... in the sorted ``owner``."""
+    ids = torch.arange(size + 1, device=owner.device)
+    return torch.searchsorted(owner.contiguous(), ids)
+
+
 class Pairs(NamedTuple):
     """Row ``i`` meets the columns from ``start[i]`` to ``stop[i]``, except
     those in ``skip[skip_start[i]:skip_stop[i]]``, which are sorted.
@@ -28,9 +47,8 @@ class Pairs(NamedTuple):
         start: Tensor, stop: Tensor, row: Tensor, column: Tensor
     ) -> 'Pairs':
         """Skips the listed pairs, which are sorted by row and column."""
-        rows = torch.arange(len(start) + 1, device=row.device)
-        ptr = torch.searchsorted(row, rows)
-        return Pairs(start, stop, ptr[:-1], ptr[1:], column)
+        ptr = pointers(row, len(start))
+        return Pairs(start, stop, ptr[:-1], ptr[1:], column.contiguous())
 
     def select(self, rows: Tensor | slice) -> 'Pairs':
         start, stop, skip_start, skip_stop = (x[rows] for x in self[:4])
@@ -38,17 +56,64 @@ class Pairs(NamedTuple):
 
     def skipped(self) -> tuple[Tensor, Tensor]:
         """The rows and columns of the pairs that are skipped."""
-        counts = self.skip_stop - self.skip_start
-        row = torch.repeat_interleave(counts)
-        shift = self.skip_stop - counts.cumsum(0)
-        at = torch.arange(len(row), device=row.device) + shift[row]
+        row, at = expand(self.skip_start, self.skip_stop)
         return row, self.skip[at]
 
     def transpose(self, m: int) -> 'Pairs':
-        """The same pairs by column. The ranges must never move left."""
-        columns = torch.arange(m, device=self.start.device)
-        start = torch.searchsorted(self.stop, columns, right=True)
-        stop = torch.searchsorted(self.start, columns, right=True)
-        row, col = self.skipped()
-        col, order = col.sort(stable=True)
+        """The same pairs by column, without waiting for the device. The
+        ranges must never move left, and the lists must be in order."""
+        ids = torch.arange(max(m, len(self.skip)), device=self.start.device)
+        start = torch.searchsorted(self.stop, ids[:m], right=True)
+        stop = torch.searchsorted(self.start, ids[:m], right=True)
+        at = ids[: len(self.skip)]
+        row = torch.searchsorted(self.skip_stop, at, right=True)
+        listed = torch.searchsorted(self.skip_start, at, right=True) > row
+        col, order = self.skip.where(listed, m).sort(stable=True)
         return Pairs.skipping(start, stop, col, row[order])
+
+
+class Addends(NamedTuple):
+    """Row ``i`` adds ``value[k]`` to its logit in ``column[k]``, for each
+    ``k`` from ``start[i]`` to ``stop[i]``. No pair stands twice."""
+
+    start: Tensor
+    stop: Tensor
+    column: Tensor
+    value: Tensor
+
+    def select(self, rows: Tensor | slice) -> 'Addends':
+        return Addends(self.start[rows], self.stop[rows], *self[2:])
+
+    def entries(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Their rows, columns and values."""
+        row, at = expand(self.start, self.stop)
+        return row, self.column[at], self.value[at]
+
+
+class Rows(NamedTuple):
+    """Rows of logits: their float64 factors, their pairs, a sparse term."""
+
+    left: Tensor
+    pairs: Pairs
+    addends: Addends | None = None
+
+    def select(self, rows: Tensor | slice) -> 'Rows':
+        addends = None if self.addends is None else self.addends.select(rows)
+        return Rows(self.left[rows], self.pairs.select(rows), addends)
+
+
+class Marks(NamedTuple):
+    """Logits to compare rows with. Row ``i`` has ``ptr[i]:ptr[i + 1]``, from
+    low to high. Each ignores the columns from ``low`` to ``high``, which are
+    one or none."""
+
+    ptr: Tensor
+    logit: Tensor
+    low: Tensor
+    high: Tensor
+
+    @staticmethod
+    def one_each(logit: Tensor) -> 'Marks':
+        ptr = torch.arange(len(logit) + 1, device=logit.device)
+        none = torch.zeros_like(ptr[1:])
+        return Marks(ptr, logit, none, none)

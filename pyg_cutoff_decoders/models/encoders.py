@@ -10,8 +10,8 @@ from torch_geometric.nn.inits import reset
 from torch_geometric.utils import scatter
 
 from ..decoders.multi_pivot import block_widths
-from ..inputs.checks import check_count
-from ..inputs.graphs import read_edges
+from ..inputs.checks import check_count, check_width
+from ..inputs.graphs import MAX_NODES, read_edges
 from ..pairs.keys import decode, encode, union
 
 Encoded = Tensor | tuple[Tensor, Tensor]
@@ -51,10 +51,12 @@ class GCNEncoder(Module):
         variational: bool = False,
     ) -> None:
         super().__init__()
-        self.in_channels = check_count(in_channels, 'in_channels', 1)
-        hidden = check_count(hidden_channels, 'hidden_channels', 1)
+        self.in_channels = check_count(
+            in_channels, 'in_channels', 1, MAX_NODES
+        )
+        hidden = check_width(hidden_channels, 'hidden_channels')
         self.hidden_channels = hidden
-        self.out_channels = check_count(out_channels, 'out_channels', 1)
+        self.out_channels = check_width(out_channels, 'out_channels')
         self.normalize, self.variational = normalize, variational
         self.weight_in = Parameter(torch.empty(self.in_channels, hidden))
         self.weight_out = Parameter(torch.empty(*self._out_shape()))

@@ -1,17 +1,25 @@
 """Which kernels run."""
 
+import functools
 import importlib
 import importlib.util
-from typing import Any
+import os
+import warnings
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+
+T = TypeVar('T')
 
 BACKENDS = ('auto', 'torch', 'numba', 'triton')
 
 _KERNELS = __package__.rpartition('.')[0] + '.kernels'
 # CUDA builds of torch for Windows come without it.
 _HAS_TRITON = importlib.util.find_spec('triton') is not None
+# What 'auto' has chosen for each device. A backend that fails is replaced.
+_automatic: dict[torch.device, str] = {}
 
 
 def check_backend(backend: str) -> str:
@@ -22,13 +30,9 @@ def check_backend(backend: str) -> str:
     return backend
 
 
-def choose_backend(backend: str, x: Tensor) -> str:
-    """The backend that will run on the device of ``x``."""
-    if check_backend(backend) == 'auto':
-        if x.is_cpu:
-            return 'numba'
-        return 'triton' if x.is_cuda and _HAS_TRITON else 'torch'
-    if backend == 'numba' and not x.is_cpu:
+def check_runs(backend: str, x: Tensor) -> None:
+    """Raises if a named backend cannot run on the device of ``x``."""
+    if check_backend(backend) == 'numba' and not x.is_cpu:
         raise ValueError(
             f"backend='numba' needs CPU tensors (got '{x.device}'); use "
             f"backend='auto'"
@@ -44,23 +48,76 @@ def choose_backend(backend: str, x: Tensor) -> str:
                 f"backend='triton' needs CUDA tensors (got '{x.device}'); "
                 f"use backend='auto'"
             )
-    return backend
 
 
 @torch.compiler.assume_constant_result
 def _triton_interprets() -> bool:
-    return importlib.import_module('triton').knobs.runtime.interpret
+    return os.environ.get('TRITON_INTERPRET') == '1'
 
 
-def kernels(backend: str, name: str) -> Any:
-    """A backend's module of kernels. Numba and Triton load on first use."""
+@functools.cache
+def _module(backend: str, name: str) -> Any:
+    # Numba and Triton load on first use.
     return importlib.import_module(f'{_KERNELS}.{backend}_backend.{name}')
+
+
+def _choose(device: torch.device) -> str:
+    if device.type == 'cpu':
+        return 'numba'
+    if device.type != 'cuda' or not _HAS_TRITON:
+        return 'torch'
+    major, minor = torch.cuda.get_device_capability(device)
+    if major < 8:
+        _give_up(
+            device, 'triton', f'the card is sm_{major}{minor}, below sm_80'
+        )
+    return 'triton' if major >= 8 else 'torch'
+
+
+def _give_up(device: torch.device, backend: str, cause: str) -> None:
+    _automatic[device] = 'torch'
+    warnings.warn(
+        f"The '{backend}' kernels cannot run on '{device}', so plain torch "
+        f"takes over, which is slower; backend='torch' avoids this warning. "
+        f'The cause: {cause}',
+        RuntimeWarning,
+        stacklevel=2,
+    )
+
+
+def run_kernel(
+    backend: str, x: Tensor, name: str, work: Callable[[Any], T]
+) -> T:
+    """``work`` on the module ``name`` of the kernels for the device of ``x``.
+
+    Where ``'auto'`` meets a backend that fails, the twin does the work again,
+    and all later work. What the twin cannot do either is the caller's error.
+    """
+    if backend != 'auto':
+        check_runs(backend, x)
+        return work(_module(backend, name))
+    if (chosen := _automatic.get(x.device)) is None:
+        chosen = _automatic[x.device] = _choose(x.device)
+    try:
+        return work(_module(chosen, name))
+    except (MemoryError, torch.cuda.OutOfMemoryError):
+        raise
+    except Exception as error:
+        if chosen == 'torch':
+            raise
+        cause = f'{type(error).__name__}: {str(error).strip()[-500:]}'
+    result = work(_module('torch', name))
+    if _automatic[x.device] == chosen:  # Another thread may have been first.
+        _give_up(x.device, chosen, cause)
+    return result
 
 
 @torch.compiler.assume_constant_result
 def _is_exporting() -> bool:
     # Traced by torch 2.11, this would be true under `torch.compile` too.
-    return torch.compiler.is_exporting()
+    if hasattr(torch.compiler, 'is_exporting'):
+        return torch.compiler.is_exporting()
+    return torch.compiler._is_compiling_flag  # Export alone set it until 2.7.
 
 
 def is_transformed(x: Tensor) -> bool:

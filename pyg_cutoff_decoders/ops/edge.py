@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..inputs.checks import check_edge_index, check_range
 from ..kernels.torch_backend.edge import reference
-from .backend import choose_backend, is_transformed, kernels
+from .backend import check_runs, is_transformed, run_kernel
 from .factors import Factors, check_factors, full_dtype
 
 # Registered operators are what `torch.compile` can put in a graph.
@@ -29,12 +29,16 @@ def _dense(tensors: list[Any]) -> list[Any]:
 
 def _forward(*args: Any) -> Tensor:
     *tensors, backend = args
-    return kernels(backend, 'edge').forward(*_dense(tensors))
+    dense = _dense(tensors)
+    return run_kernel(backend, dense[0], 'edge', lambda k: k.forward(*dense))
 
 
 def _backward(*args: Any) -> tuple[Tensor, ...]:
     *tensors, backend = args
-    left, right, *rest = kernels(backend, 'edge').backward(*_dense(tensors))
+    dense = _dense(tensors)
+    left, right, *rest = run_kernel(
+        backend, dense[0], 'edge', lambda k: k.backward(*dense)
+    )
     # An operator's outputs may not share memory.
     return left, left.new_empty(0) if tensors[2] is None else right, *rest
 
@@ -107,7 +111,7 @@ def _dispatch(
     index: Tensor,
     backend: str,
 ) -> Tensor:
-    chosen = choose_backend(backend, left)
+    check_runs(backend, left)
     if is_transformed(left) or left.is_meta:
         _refuse_kernel(backend)
         return reference(left, right, weight, cone, bias, index)
@@ -121,7 +125,7 @@ def _dispatch(
     if right is left:
         right = None
     right = None if right is None else right.to(weight.dtype)
-    args = left.to(weight.dtype), right, weight, cone, bias, index, chosen
+    args = left.to(weight.dtype), right, weight, cone, bias, index, backend
     if torch.is_grad_enabled():
         return _EdgeLogits.apply(*args)
     return _forward_op(*args)

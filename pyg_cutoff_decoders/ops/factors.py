@@ -113,27 +113,53 @@ def join(source: Factors, target: Factors) -> Factors:
     )
 
 
-def multiply_out(factors: Factors) -> tuple[Tensor, Tensor]:
-    """Plain matrices, at least float32, with ``logits = left @ right.T``."""
+def _side(
+    rows: Tensor,
+    weight: Tensor | None,
+    scale: Tensor | None,
+    cone: Tensor | None,
+    bias: Tensor | None,
+    lengths: Tensor | None,
+) -> Tensor:
+    parts = [rows if weight is None else rows * weight.to(rows.dtype)]
+    if scale is not None:
+        parts.append(scale.to(rows.dtype).unsqueeze(1))
+    if lengths is not None:
+        lengths = lengths.unsqueeze(1)
+        parts.append(
+            lengths if cone is None else lengths * -cone.to(rows.dtype)
+        )
+    if bias is not None:
+        parts.append(bias.to(rows.dtype).expand(rows.size(0), 1))
+    return torch.cat(parts, dim=1)
+
+
+def multiply_out(
+    factors: Factors, rows: Tensor | None = None, columns: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """Plain matrices, at least float32, with ``logits = left @ right.T``: of
+    all nodes, or of those in ``rows`` and ``columns``."""
     if not torch.jit.is_scripting():
         factors = check_factors(factors)
     left, right, weight, left_scale, right_scale, bias, cone = factors
     dtype = full_dtype(left, right)
-    shared = right is None
+    shared = right is None and rows is None and columns is None
+    if right is None:
+        right = left
+    if right_scale is None:
+        right_scale = left_scale
+    if rows is not None:
+        left = left.index_select(0, rows)
+        left_scale = None if left_scale is None else left_scale[rows]
+    if columns is not None:
+        right = right.index_select(0, columns)
+        right_scale = None if right_scale is None else right_scale[columns]
     left = left.to(dtype)
-    right = left if right is None else right.to(dtype)
-    lefts = [left if weight is None else left * weight.to(dtype)]
-    rights = [right]
-    if left_scale is not None:
-        if right_scale is None:
-            right_scale = left_scale
-        lefts.append(left_scale.to(dtype).unsqueeze(1))
-        rights.append(right_scale.to(dtype).unsqueeze(1))
-    if cone is not None:
-        lengths = row_norm(left).unsqueeze(1)
-        lefts.append(lengths * -cone.to(dtype))
-        rights.append(lengths if shared else row_norm(right).unsqueeze(1))
-    if bias is not None:
-        lefts.append(bias.to(dtype).expand(left.size(0), 1))
-        rights.append(right.new_ones(right.size(0), 1))
-    return torch.cat(lefts, dim=1), torch.cat(rights, dim=1)
+    right = left if shared else right.to(dtype)
+    a = None if cone is None else row_norm(left)
+    b = a if shared or cone is None else row_norm(right)
+    one = None if bias is None else torch.ones_like(bias)
+    return (
+        _side(left, weight, left_scale, cone, bias, a),
+        _side(right, None, right_scale, None, one, b),
+    )

@@ -1,59 +1,129 @@
-"""The loss operator: each graph's sum of ``softplus(logit)`` over pairs."""
+"""The loss operators. Each finds its gradient in its sweep, and keeps it."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ..kernels.pairs import Pairs
+from ..kernels.torch_backend.loss import softplus
 from ..pairs.bands import bands
 from ..pairs.space import PairSpace
-from .backend import choose_backend, kernels
+from .backend import run_kernel
 from .distributed import check_same_problem, sum_over_ranks
 
 
-class _SoftplusSums(torch.autograd.Function):
+class Sweep(NamedTuple):
+    """How to run a loss."""
+
+    backend: str
+    #: Whether the factors came from half precision.
+    half: bool
+    group: Any = None
+    progress: bool = False
+
+
+def _needs_grad(*tensors: Tensor) -> bool:
+    return torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
+
+
+def _refuse_second(name: str) -> None:
+    if torch.is_grad_enabled():
+        raise RuntimeError(
+            f"'{name}' has first derivatives only; with create_graph=True use "
+            f"'sampled_loss' or 'forward_all'"
+        )
+
+
+class _PairSums(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, left: Tensor, right: Tensor, *rest: Any) -> Tensor:
-        space, pairs, need_grad, backend, group, progress = rest
-        rows = bands(pairs, left.size(1), progress=progress, group=group)
-        out = kernels(backend, 'loss').softplus_sums(
-            left, right, pairs, rows, need_grad
+        space, pairs, need_grad, square, (backend, half, group, progress) = (
+            rest
         )
+        out = run_kernel(
+            backend, left, 'loss',
+            lambda kernels: kernels.row_sums(
+                left, right, pairs,
+                bands(pairs, left.size(1), progress=progress, group=group),
+                need_grad, square, half,
+            ),
+        )  # fmt: skip
         if group is not None:
             out = sum_over_ranks(out, group)
         ctx.save_for_backward(*(x.to(left.dtype) for x in out[1:]))
-        ctx.graphs = space.src.graph, space.dst.graph
+        ctx.space = space
         return space.per_graph(out[0])
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            raise RuntimeError(
-                "'all_pairs_loss' has first derivatives only; with "
-                "create_graph=True use 'sampled_loss' or 'forward_all'"
-            )
-        # No two graphs share a node, so each row has one factor.
-        left, right = (
-            saved * grad.to(saved.dtype)[graph].unsqueeze(1)
-            for saved, graph in zip(ctx.saved_tensors, ctx.graphs, strict=True)
-        )
-        return left, right, *[None] * 6
+        _refuse_second('all_pairs_loss')
+        (left, right), space = ctx.saved_tensors, ctx.space
+        a = b = grad.to(left.dtype)
+        if space.batched:  # No two graphs share a node.
+            a, b = a[space.src.graph, None], b[space.dst.graph, None]
+        return left * a, right * b, *[None] * 5
 
 
-def softplus_sums(
+def pair_sums(
     left: Tensor,
     right: Tensor,
     space: PairSpace,
     pairs: Pairs,
-    backend: str,
-    group: Any,
-    progress: bool,
+    sweep: Sweep,
+    square: bool = False,
 ) -> Tensor:
-    """The float64 sums. The gradient is found in the same sweep and kept."""
-    backend = choose_backend(backend, left)
-    if group is not None:
-        check_same_problem(left, right, pairs, group)
-    need_grad = left.requires_grad or right.requires_grad
-    options = need_grad and torch.is_grad_enabled(), backend, group, progress
-    return _SoftplusSums.apply(left, right, space, pairs, *options)
+    """Each graph's float64 sum of the softplus, or the square, of its pairs'
+    logits."""
+    if sweep.group is not None:
+        check_same_problem(left, right, pairs, sweep.group)
+    options = _needs_grad(left, right), square, sweep
+    return _PairSums.apply(left, right, space, pairs, *options)
+
+
+class Contest(NamedTuple):
+    """Links, in order of row, and the rivals of each row."""
+
+    rivals: Pairs
+    owner: Tensor
+    #: Where each row's links begin. On the host, which cuts the rows.
+    ptr: np.ndarray
+
+
+class _Softmax(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, left: Tensor, right: Tensor, anchor: Tensor, *rest: Any
+    ) -> Tensor:
+        (rivals, owner, ptr), need_grad, sweep = rest
+
+        def weigh(rows: slice, sums: Tensor) -> Tensor:
+            links = slice(ptr[rows.start], ptr[rows.stop])
+            row = owner[links] - rows.start
+            lost = (sums[row] - anchor[links]).sigmoid_()
+            return torch.zeros_like(sums).index_add_(0, row, lost)
+
+        sums, *grads = run_kernel(
+            sweep.backend, left, 'loss',
+            lambda kernels: kernels.log_sum_exp(
+                left, right, rivals, bands(rivals, left.size(1), least=512),
+                weigh if need_grad else None, sweep.half,
+            ),
+        )  # fmt: skip
+        gap = sums[owner] - anchor
+        ctx.save_for_backward(*grads, -gap.sigmoid())
+        return softplus(gap).sum()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        _refuse_second('softmax_loss')
+        return *(x * grad.to(x.dtype) for x in ctx.saved_tensors), *[None] * 3
+
+
+def softmax_sum(
+    left: Tensor, right: Tensor, anchor: Tensor, contest: Contest, sweep: Sweep
+) -> Tensor:
+    """The sum over links of ``softplus(logsumexp(rivals) - anchor)``."""
+    options = contest, _needs_grad(left, right), sweep
+    return _Softmax.apply(left, right, anchor.double(), *options)

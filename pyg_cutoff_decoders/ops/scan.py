@@ -1,21 +1,69 @@
 """The scan operator: exact decisions about every pair."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..kernels.pairs import Pairs
-from ..kernels.torch_backend.scan import exact_logits
+from ..kernels.pairs import Addends, Marks, Pairs, Rows, offsets
 from ..kernels.torch_backend.tiles import tiles
 from ..pairs.bands import bands
 from ..pairs.keys import decode, encode
-from .backend import choose_backend, kernels
+from .backend import check_runs, run_kernel
 from .distributed import check_same_problem, sum_over_ranks
 
-# The pairs that one call of a kernel may hand back, which bounds its memory.
-_ROOM = 1 << 20
+#: The pairs that one call of a kernel may hand back, which bounds its memory.
+ROOM = 1 << 20
+
+#: From some rows to the sparse term of the first, and of as many more as fit.
+Sparse = Callable[[slice], Addends]
+
+
+def exact_logits(
+    left: Tensor, right: Tensor, i: Tensor, j: Tensor, backend: str
+) -> Tensor:
+    """The float64 logits of listed pairs, bit for bit as a scan has them."""
+    return run_kernel(
+        backend, left, 'scan', lambda k: k.exact_logits(left, right, i, j)
+    )
+
+
+class Columns:
+    """Float64 factors of destinations, laid out for a kernel on first use.
+    They are all of them, or those at the sorted ``positions``."""
+
+    def __init__(
+        self, right: Tensor, backend: str, positions: Tensor | None = None
+    ) -> None:
+        check_runs(backend, right)
+        self.right, self.backend, self.positions = right, backend, positions
+        self._scanners: dict[Any, Any] = {}
+
+    def run(self, method: str, *args: Any) -> Any:
+        """Calls a method of the backend's ``Scanner``."""
+
+        def work(kernels: Any) -> Any:
+            if kernels not in self._scanners:
+                self._scanners[kernels] = kernels.Scanner(self.right)
+            return getattr(self._scanners[kernels], method)(*args)
+
+        return run_kernel(self.backend, self.right, 'scan', work)
+
+
+def runs(
+    rows: Rows, sparse: Sparse | None, **options: Any
+) -> Iterator[tuple[slice, Rows]]:
+    """``rows`` in :func:`bands`, each with its sparse term."""
+    for band in bands(rows.pairs, rows.left.size(1), **options):
+        first = band.start
+        while first < band.stop:
+            part, addends = slice(first, band.stop), None
+            if sparse is not None:
+                addends = sparse(part)
+                part = slice(first, first + len(addends.start))
+            yield part, rows.select(part)._replace(addends=addends)
+            first = part.stop
 
 
 class Scan:
@@ -28,60 +76,62 @@ class Scan:
         pairs: Pairs,
         backend: str,
         progress: bool = False,
+        sparse: Sparse | None = None,
     ) -> None:
         self.left, self.right, self.pairs = left, right, pairs
         self.m, self.progress = max(1, len(right)), progress
-        backend = choose_backend(backend, left)
-        self._kernel = kernels(backend, 'scan').Scanner(right)
+        self.columns, self.sparse = Columns(right, backend), sparse
 
-    def _bands(self, **options: Any) -> Iterator[slice]:
-        width = self.left.size(1)
-        return bands(self.pairs, width, progress=self.progress, **options)
+    def runs(self, **options: Any) -> Iterator[tuple[slice, Rows]]:
+        rows = Rows(self.left, self.pairs)
+        return runs(rows, self.sparse, progress=self.progress, **options)
 
-    def _rows(self, band: slice, threshold: Tensor) -> tuple[Any, ...]:
-        return self.left[band], self.pairs.select(band), threshold
+    def _count(self, rows: Rows, threshold: Tensor | float) -> Tensor:
+        marks = Marks.one_each(_each(rows, threshold))
+        return self.columns.run('tally', rows, marks)[0]
 
-    def _each(self, threshold: Tensor | float) -> Tensor:
-        return self.left.new_zeros(len(self.left)).add_(threshold)
+    def _emit(
+        self, first: int, rows: Rows, counts: Tensor, threshold: Tensor | float
+    ) -> tuple[Tensor, Tensor]:
+        # The keys and the logits of as many rows as there are counts.
+        rows = rows.select(slice(len(counts)))
+        args = rows, _each(rows, threshold), offsets(counts)
+        logits, columns = self.columns.run('emit', *args)
+        row = torch.repeat_interleave(counts, output_size=len(columns))
+        return encode(row + first, columns, self.m), logits
 
     def logits(self, keys: Tensor) -> Tensor:
-        i, j = decode(keys, self.m)
-        return exact_logits(self.left, self.right, i, j)
+        """The logits of listed pairs, without a sparse term."""
+        ends = decode(keys, self.m)
+        return exact_logits(self.left, self.right, *ends, self.columns.backend)
 
-    def tally(self, threshold: Tensor | float, group: Any = None) -> Tensor:
-        """``[2, n]``: each row's pairs above, and at, the threshold."""
+    def tally(self, threshold: float, group: Any = None) -> Tensor:
+        """How many of each row's pairs are above the threshold."""
         if group is not None:
             check_same_problem(self.left, self.right, self.pairs, group)
-        out = self.pairs.start.new_zeros(2, len(self.left))
-        floor = self._each(threshold)
-        for band in self._bands(group=group):
-            counts = self._kernel.tally(*self._rows(band, floor[band]))
-            out[0, band], out[1, band] = counts
+        out = torch.zeros_like(self.pairs.start)
+        for part, rows in self.runs(group=group):
+            out[part] = self._count(rows, threshold)
         return out if group is None else sum_over_ranks([out], group)[0]
-
-    def _emit(self, first: int, counts: Tensor, threshold: Tensor) -> Tensor:
-        rows = self._rows(slice(first, first + len(counts)), threshold)
-        ptr = torch.cat([counts.new_zeros(1), counts.cumsum(0)])
-        columns = self._kernel.emit(*rows, ptr)
-        return encode(torch.repeat_interleave(counts) + first, columns, self.m)
 
     def above(self, threshold: float, limit: float) -> list[Tensor] | None:
         """The keys above ``threshold``, or None if over ``limit`` are."""
         counts = torch.zeros_like(self.pairs.start)
-        floor = self._each(threshold)
-        for band in self._bands():
-            rows = self._rows(band, floor[band])
-            counts[band] = self._kernel.tally(*rows)[0]
-            limit -= int(counts[band].sum())
+        for part, rows in self.runs():
+            counts[part] = self._count(rows, threshold)
+            limit -= int(counts[part].sum())
             if limit < 0:
                 return None
         pieces = []
-        for band in self._bands():
-            first = band.start
-            while first < band.stop:
-                run = _prefix(counts[first : band.stop], _ROOM)
-                pieces.append(self._emit(first, run, floor[: len(run)]))
-                first += len(run)
+        for part, rows in self.runs():
+            first = part.start
+            while first < part.stop:
+                run = _prefix(counts[first : part.stop], ROOM)
+                pieces.append(self._emit(first, rows, run, threshold)[0])
+                first, rows = (
+                    first + len(run),
+                    rows.select(slice(len(run), None)),
+                )
         return pieces
 
     def best(self, count: int, graph: Tensor) -> Tensor:
@@ -107,31 +157,40 @@ class Scan:
         # Pairs are gathered until they double the list, which is then cut
         # back. That raises the floors, and soon few pairs pass.
         step = 64
-        for band in self._bands():
-            first = band.start
-            while first < band.stop:
+        for part, rows in self.runs():
+            first = part.start
+            while first < part.stop:
                 room = max(len(keys[0]), 1 << 15)
-                rows = slice(first, min(first + step, band.stop))
-                floor = floors[graph[rows]]
-                counts = self._kernel.tally(*self._rows(rows, floor))[0]
-                run = _prefix(counts, min(room, _ROOM))
-                keys.append(self._emit(first, run, floor[: len(run)]))
-                logits.append(self.logits(keys[-1]))
-                first, step = first + len(run), 2 * len(run)
+                floor = floors[graph[first : min(first + step, part.stop)]]
+                counts = self._count(rows.select(slice(step)), floor)
+                run = _prefix(counts, min(room, ROOM))
+                found, values = self._emit(first, rows, run, floor[: len(run)])
+                keys.append(found)
+                logits.append(values)
+                first, rows = (
+                    first + len(run),
+                    rows.select(slice(len(run), None)),
+                )
+                step = 2 * len(run)
                 if sum(map(len, keys[1:])) >= room:
                     cut()
         cut()
         return keys[0]
 
     def top(
-        self, k: int, floor: float = -torch.inf
+        self, k: int, floor: float
     ) -> Iterator[tuple[slice, Tensor, Tensor]]:
         """Runs of rows, with their ``k`` best logits above ``floor``, and
         the columns of those."""
-        for band in self._bands(max_rows=_ROOM // (k + 16)):
-            rows = self.left[band], self.pairs.select(band)
-            logits, columns = self._kernel.top(*rows, k, floor)
-            yield band, logits, columns
+        for part, rows in self.runs(max_rows=ROOM // (k + 16)):
+            logits, found = self.columns.run(
+                'top', rows, k, _each(rows, floor)
+            )
+            yield part, logits, found
+
+
+def _each(rows: Rows, threshold: Tensor | float) -> Tensor:
+    return rows.left.new_zeros(len(rows.left)).add_(threshold)
 
 
 def _prefix(counts: Tensor, room: int) -> Tensor:

@@ -26,12 +26,17 @@ def bands(
     progress: bool = False,
     group: Any = None,
     max_rows: int | None = None,
+    least: int = 0,
 ) -> Iterator[slice]:
     """This process's rows, in runs that start on tile boundaries.
 
     A run takes a fraction of a second, so Ctrl-C gets through between two.
+    It has at `least` so many rows, if they are there.
     """
     n = len(pairs.start)
+    if n <= TILE and group is None and not progress:
+        yield from [slice(0, n)][:n]
+        return
     lengths = (pairs.stop - pairs.start).cpu().numpy()
     # The pairs before each row of tiles, and in all.
     done = np.append(0, lengths.cumsum())[[*range(0, n, TILE), n]]
@@ -41,14 +46,14 @@ def bands(
         middles = (done[:-1] + done[1:]) / 2
         shares = done[-1] * np.array([rank, rank + 1]) / size
         tile, end = np.searchsorted(middles, shares).tolist()
-    least, budget = _budget(pairs.start.is_cpu, width)
+    unit, budget = _budget(pairs.start.is_cpu, width)
     total = int(done[end] - done[tile])
     options = {'unit': 'pair', 'unit_scale': True, 'leave': False}
     bar = tqdm(total=total, **options) if progress else None
     try:
         while tile < end:
             reach = int(np.searchsorted(done, done[tile] + budget))
-            step = -(-max(1, reach - tile) // least) * least
+            step = -(-max(1, reach - tile, least // TILE) // unit) * unit
             if max_rows is not None:
                 step = min(step, max(1, max_rows // TILE))
             last = min(tile + step, end)

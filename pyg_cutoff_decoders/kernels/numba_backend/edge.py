@@ -8,7 +8,7 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from .runtime import inline, kernel, num_parts, run, zeros
+from .runtime import inline, kernel, num_parts, run, share, zeros
 from .simd import fma, load, prefetch, splat, store, to_double, total
 
 LANES = 16
@@ -18,6 +18,16 @@ AHEAD = 16
 BLOCK = 1024
 # Waking a thread costs about as much as this many elements of gathered rows.
 GRAIN = 1 << 19
+
+
+@inline
+def _length(squares: Any, rows: ndarray, i: int) -> float:
+    length = math.sqrt(total(squares))
+    if length == np.inf:  # The squares overflow long before the length does.
+        length = rows.dtype.type(0)
+        for k in range(rows.shape[1]):
+            length = math.hypot(length, rows[i, k])
+    return length
 
 
 @inline
@@ -58,7 +68,8 @@ def _score_rows(
             prefetch(right, next_j + width - 1)
         value = total(dot) + bias
         if has_cone:
-            value -= (math.sqrt(total(aa)) * math.sqrt(total(bb))) * cone
+            na, nb = _length(aa, left, i), _length(bb, right, j)
+            value -= (cone * min(na, nb)) * max(na, nb)
         out[e] = value
     return True
 
@@ -110,7 +121,7 @@ def _collect_rows(
                 prefetch(source, next_j * width + width - 1)
             prefetch(tally, 2 * next_i)
             if has_cone:
-                tally[np.uint64(i), 0] += g * math.sqrt(total(bb))
+                tally[np.uint64(i), 0] += g * _length(bb, source, j)
             tally[np.uint64(i), 1] = 1
 
 
@@ -159,7 +170,7 @@ def _finish(
         for k in range(0, width, LANES):
             a = load(rows, i * width + k, width - k, LANES)
             aa = fma(a, a, aa)
-        length, pull = math.sqrt(total(aa)), 0.0
+        length, pull = _length(aa, rows, i), 0.0
         if tally[i, 0] != 0 and length != 0:
             totals[width] -= tally[i, 0] * length
             pull = -cone * tally[i, 0] / length
@@ -202,8 +213,7 @@ def forward(
     parts = num_parts(count * max(LANES, a.shape[1]), GRAIN)
 
     def task(p: int) -> bool:
-        share = count * p // parts, count * (p + 1) // parts
-        return _score(_whole(weight), (*args, *share))
+        return _score(_whole(weight), (*args, *share(count, p, parts)))
 
     if not all(run(task, parts)):
         raise IndexError('index out of range')
@@ -234,7 +244,7 @@ def backward(
     def task(p: int) -> ndarray:
         totals = np.zeros(len(w) + 1)
         for (rows, ends), *buffers in zip(sides, grads, tallies, strict=True):
-            owned = len(rows) * p // parts, len(rows) * (p + 1) // parts
+            owned = share(len(rows), p, parts)
             for end in ends:
                 _collect(_whole(weight), (g, *end, has_cone, *buffers, *owned))
             _finish(rows, w, slope, *buffers, totals, *owned)

@@ -5,9 +5,10 @@ under fork and under the caller's threads. ``ThreadPoolExecutor`` refuses work
 once the main thread has ended, while another thread may still be training.
 """
 
+import contextlib
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any
@@ -15,6 +16,8 @@ from typing import Any
 import numba
 import numpy as np
 import torch
+
+from .cache import KernelCache
 
 #: A part of a kernel, which is compiled into each place that calls it.
 inline = numba.njit(
@@ -24,11 +27,16 @@ inline = numba.njit(
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compiles on first call, for threads, and keeps the result on disk."""
-    options = {'nogil': True, 'error_model': 'numpy'}
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # Neither the package nor the home is writable.
-        return numba.njit(**options)(function)
+    compiled = numba.njit(nogil=True, error_model='numpy')(function)
+    # This raises where neither the package nor the home is writable.
+    with contextlib.suppress(RuntimeError):
+        compiled._cache = KernelCache(function)
+    return compiled
+
+
+def arrays(tensors: Iterable[torch.Tensor]) -> tuple[np.ndarray, ...]:
+    """Contiguous arrays, which share the tensors' memory where they can."""
+    return tuple(x.contiguous().numpy(force=True) for x in tensors)
 
 
 def zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
@@ -90,3 +98,8 @@ def run(task: Callable[[int], Any], parts: int) -> list[Any]:
         # Rather than wait for a worker that has not started, do its part.
         results.append(task(part) if future.cancel() else future.result())
     return results
+
+
+def share(size: int, part: int, parts: int) -> tuple[int, int]:
+    """The bounds of one of ``parts`` even shares of ``range(size)``."""
+    return size * part // parts, size * (part + 1) // parts

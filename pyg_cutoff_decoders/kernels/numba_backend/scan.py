@@ -1,20 +1,52 @@
 """The pairs above a threshold, on the CPU."""
 
+import math
+from typing import Any
+
 import numpy as np
 import torch
 from numpy import ndarray
 from torch import Tensor
 
-from ..pairs import TILE, Pairs
+from ..pairs import TILE, Addends, Marks, Rows
 from ..torch_backend import scan
-from .runtime import kernel, num_parts, run, zeros
+from .runtime import arrays, inline, kernel, num_parts, run, share, zeros
 from .simd import count_bits, greater, load, splat, store
 from .tiles import multiply, pack
 
 TALLY, EMIT, TOP = range(3)
 
 
+@inline
+def _dot(left: ndarray, right: ndarray, i: int, j: int) -> float:
+    x = 0.0
+    for k in range(left.shape[1]):  # Not fused: see `exact_logits`.
+        x += left[np.uint64(i), k] * right[np.uint64(j), k]
+    return x
+
+
 @kernel
+def _listed(
+    left: ndarray, right: ndarray, i: ndarray, j: ndarray, out: ndarray
+) -> None:
+    for e in range(len(out)):
+        out[e] = _dot(left, right, i[e], j[e])
+
+
+def exact_logits(left: Tensor, right: Tensor, i: Tensor, j: Tensor) -> Tensor:
+    """See :func:`..torch_backend.scan.exact_logits`."""
+    a, b, *ends = arrays([left, right, i, j])
+    out, parts = np.empty(len(i)), num_parts(len(i) * a.shape[1], 1 << 18)
+
+    def task(p: int) -> None:
+        mine = slice(*share(len(out), p, parts))
+        _listed(a, b, ends[0][mine], ends[1][mine], out[mine])
+
+    run(task, parts)
+    return torch.from_numpy(out)
+
+
+@inline
 def _sink(
     logits: ndarray, index: ndarray, root: int, size: int, x: float, j: int
 ) -> None:
@@ -34,89 +66,180 @@ def _sink(
     logits[root + at], index[root + at] = x, j
 
 
+@inline
+def _below(count: int) -> int:
+    # A set of a tile row's pairs is a word with one bit a column.
+    return -1 if count >= TILE else (1 << max(count, 0)) - 1
+
+
+@inline
+def _lowest(bits: int) -> int:
+    return count_bits(~bits & (bits - 1))
+
+
+@kernel
+def _by_tile(
+    pairs: Any, addends: Any, top: int, height: int, origin: int, tiles: int
+) -> tuple[ndarray, ndarray, ndarray]:
+    # Sorts the addends of some rows, and their skipped pairs as addends of
+    # -inf, by tile: where each tile's begin, their cells, and their values.
+    ptr = np.zeros(tiles + 2, np.int64)
+    for start, stop, column in pairs[2:], addends[:3]:
+        for i in range(top, top + height):
+            for c in range(start[i], stop[i]):
+                t = np.uint64((column[np.uint64(c)] >> 6) - origin)
+                if t < np.uint64(tiles):
+                    ptr[t + np.uint64(2)] += 1
+    for k in range(tiles):
+        ptr[k + 2] += ptr[k + 1]
+    cells, values = np.empty(ptr[-1], np.uint16), np.empty(ptr[-1])
+    skips = True
+    for start, stop, column in pairs[2:], addends[:3]:
+        for i in range(top, top + height):
+            for c in range(start[i], stop[i]):
+                j = column[np.uint64(c)]
+                t = np.uint64((j >> 6) - origin)
+                if t < np.uint64(tiles):
+                    at = np.uint64(ptr[t + np.uint64(1)])
+                    ptr[t + np.uint64(1)] += 1
+                    cells[at] = (i - top) * TILE + (j & (TILE - 1))
+                    values[at] = -np.inf if skips else addends[3][np.uint64(c)]
+        skips = False
+    return ptr, cells, values
+
+
+@inline
+def _settle(
+    bits: int, left: ndarray, right: ndarray, i: int, first: int,
+    added: ndarray, at: int, columns: ndarray, held: int, exact: ndarray,
+) -> int:  # fmt: skip
+    # Puts the float64 logits of `bits` into `exact`. For many, `columns` holds
+    # the transposed tile of `right` that begins at `held`, which is returned.
+    if count_bits(bits) <= 8:
+        while bits:
+            b = _lowest(bits)
+            bits &= bits - 1
+            exact[b] = _dot(left, right, i, first + b) + added[at + b]
+        return held
+    if held != first:
+        for b in range(min(TILE, len(right) - first)):
+            for k in range(left.shape[1]):
+                columns[k, b] = right[first + b, k]
+    x = splat(left, 0, TILE)
+    for k in range(left.shape[1]):
+        y = load(columns, k * TILE, TILE, TILE)
+        x = x + splat(left, left[i, k], TILE) * y
+    store(exact, 0, TILE, x + load(added, at, TILE, TILE))
+    return first
+
+
 @kernel
 def _sweep(
-    left: ndarray,
-    right: ndarray,
-    rough_left: ndarray,
-    rough_right: ndarray,
-    scale: ndarray,
-    margin: float,
-    start: ndarray,
-    stop: ndarray,
-    skip_start: ndarray,
-    skip_stop: ndarray,
-    skip: ndarray,
-    threshold: ndarray,
-    mode: int,
-    ptr: ndarray,
-    index: ndarray,
-    logits: ndarray,
-    counts: ndarray,
-    tile: ndarray,
-    part: int,
+    factors: Any, margin: float, pairs: Any, addends: Any, mode: int,
+    marks: Any, ptr: ndarray, out: Any, tile: ndarray, step: int, part: int,
     parts: int,
-) -> None:
-    # A set of a tile row's pairs is a word with one bit a column.
+) -> None:  # fmt: skip
+    left, right, rough_left, rough_right, scale = factors
+    (mark_ptr, mark, low, high), (index, logits, counts) = marks, out
     (n, width), depth = left.shape, rough_left.shape[1]
-    cursor, exact = np.empty(TILE, np.int64), np.empty(TILE, np.float64)
+    start, stop = pairs[0], pairs[1]
+    exact, added = np.zeros(TILE), np.zeros(TILE * TILE)
+    columns, held = np.zeros((width, TILE)), np.int64(-1)
     floor = np.empty(TILE, np.float32)
-    for top in range(part * TILE, n, parts * TILE):
-        height, low, high = min(TILE, n - top), start[top], stop[top]
-        for a in range(height):
-            cursor[a] = skip_start[top + a]
-            floor[a] = threshold[top + a] * scale[top + a] - margin
-            low, high = min(low, start[top + a]), max(high, stop[top + a])
-        for first in range(low - low % TILE, high, TILE):
+    for top in range(part * step, n, parts * step):
+        height = min(step, n - top)
+        origin = start[top : top + height].min() // TILE
+        tiles = max(0, -(-stop[top : top + height].max() // TILE) - origin)
+        due, cells, values = _by_tile(
+            pairs, addends, top, height, origin, tiles
+        )
+        for i in range(top, top + height):
+            marked = mark_ptr[i] < mark_ptr[i + 1]
+            least = mark[mark_ptr[i]] * scale[i] if marked else np.inf
+            floor[i - top] = least - margin
+        # A heap that met rising scores in order would take in every one.
+        stride = int(0.618 * tiles) if mode == TOP else 1
+        while math.gcd(stride, tiles) > 1:
+            stride += 1
+        t = 0
+        for _ in range(tiles):
+            first = (origin + t) * TILE
             multiply(
-                tile, 0, rough_left, top * depth, rough_right, first * depth,
-                height + height % 2, depth,
+                tile, 0, rough_left, (top - top % TILE) * depth + top % TILE,
+                rough_right, first * depth, height + height % 2, depth,
             )  # fmt: skip
+            for e in range(due[t], due[t + 1]):
+                cell, value = cells[np.uint64(e)], values[np.uint64(e)]
+                tile[cell] += value * scale[np.uint64(top + (cell >> 6))]
+                added[cell] = value
             for a in range(height):
                 rough = load(tile, a * TILE, TILE, TILE)
                 bits = greater(rough, splat(tile, floor[np.uint64(a)], TILE))
                 if bits == 0:
                     continue
                 i = top + a
-                begin, end = start[i] - first, stop[i] - first
-                if begin >= TILE or end <= 0:
-                    continue
-                if begin > 0:
-                    bits &= -1 << begin
-                if end < TILE:
-                    bits &= ~(-1 << end)
-                c = cursor[a]
-                while c < skip_stop[i] and skip[c] < first + TILE:
-                    if skip[c] >= first:
-                        bits &= ~(1 << (skip[c] - first))
-                    c += 1
-                cursor[a] = c
-                sure = greater(rough, splat(tile, floor[a] + 2 * margin, TILE))
-                if bits & (-1 if mode == TOP else ~sure):
-                    x = splat(left, 0, TILE)
-                    for k in range(width):  # Not fused: see `exact_logits`.
-                        y = load(right, first * depth + k * TILE, TILE, TILE)
-                        x = x + splat(left, left[i, k], TILE) * y
-                    store(exact, 0, TILE, x)
-                    t = splat(left, threshold[i], TILE)
-                    above = greater(x, t)
-                    counts[1, i] += count_bits(bits & ~above & ~greater(t, x))
-                    bits &= above
+                bits &= _below(stop[i] - first) & ~_below(start[i] - first)
                 if mode == TALLY:
-                    counts[0, i] += count_bits(bits)
+                    settled = 0
+                    for k in range(mark_ptr[i], mark_ptr[i + 1]):
+                        q = np.uint64(k)
+                        near = mark[q] * scale[i]
+                        bits &= greater(
+                            rough, splat(tile, near - margin, TILE)
+                        )
+                        if bits == 0:
+                            break
+                        mine = bits
+                        if np.uint64(low[q] - first) < np.uint64(TILE):
+                            mine &= ~((high[q] - low[q]) << (low[q] - first))
+                        sure = greater(rough, splat(tile, near + margin, TILE))
+                        counts[0, q] += count_bits(mine & sure)
+                        doubt = mine & ~sure
+                        if doubt == 0:
+                            continue
+                        held = _settle(
+                            doubt & ~settled, left, right, i, first, added,
+                            a * TILE, columns, held, exact,
+                        )  # fmt: skip
+                        settled |= doubt
+                        x = load(exact, 0, TILE, TILE)
+                        level = splat(exact, mark[q], TILE)
+                        above = doubt & greater(x, level)
+                        ties = doubt & ~above & ~greater(level, x)
+                        before = _below(low[q] - first)
+                        counts[0, q] += count_bits(above)
+                        counts[1, q] += count_bits(ties & before)
+                        counts[2, q] += count_bits(ties & ~before)
                     continue
+                held = _settle(
+                    bits, left, right, i, first, added, a * TILE, columns,
+                    held, exact,
+                )  # fmt: skip
                 root, size = ptr[i], ptr[i + 1] - ptr[i]
+                x, level = (
+                    load(exact, 0, TILE, TILE),
+                    splat(exact, mark[i], TILE),
+                )
+                wins = _below(index[root] - first) if mode == TOP else 0
+                bits &= greater(x, level) | (wins & ~greater(level, x))
                 while bits:
-                    b = count_bits(~bits & (bits - 1))
+                    b = _lowest(bits)
                     bits &= bits - 1
+                    value, j = exact[b], first + b
                     if mode == EMIT:
                         if counts[0, i] < size:
-                            index[root + counts[0, i]] = first + b
+                            at = root + counts[0, i]
+                            logits[at], index[at] = value, j
                             counts[0, i] += 1
-                    elif exact[b] > threshold[i]:
-                        _sink(logits, index, root, size, exact[b], first + b)
-                        threshold[i] = logits[root]
-                        floor[a] = threshold[i] * scale[i] - margin
+                    elif value > mark[i] or (
+                        value == mark[i] and j < index[root]
+                    ):
+                        _sink(logits, index, root, size, value, j)
+                        mark[i] = logits[root]
+                        floor[a] = mark[i] * scale[i] - margin
+            for e in range(due[t], due[t + 1]):
+                added[cells[np.uint64(e)]] = 0.0
+            t = (t + stride) % tiles
         if mode == TOP:  # Sorts each heap, best first.
             for i in range(top, top + height):
                 root = ptr[i]
@@ -130,51 +253,48 @@ class Scanner(scan.Scanner):
     """See :class:`..torch_backend.scan.Scanner`."""
 
     def __init__(self, right: Tensor) -> None:
-        super().__init__(right)
-        self.exact = pack(right)
-        self.rough = pack((right / self.longest).float())
+        super().__init__(right.contiguous())
+        self.rough = pack(self.right, 1 / self.longest)
 
     def _run(
-        self, mode: int, left: Tensor, pairs: Pairs, t: Tensor, ptr: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        rough, scale = self.scaled(left)
-        index = np.full(int(ptr[-1]), -1, np.int64)
-        logits = np.repeat(
-            t.numpy(), np.diff(ptr.numpy()) if mode == TOP else 0
-        )
-        counts = np.zeros((2, len(left)), np.int64)
-        lists = [x.contiguous().numpy() for x in (*pairs, t)]
-        args = (
-            left.contiguous().numpy(), self.exact, pack(rough), self.rough,
-            scale.numpy(), self.margin, *lists, mode, ptr.numpy(), index,
-            logits, counts,
+        self, mode: int, rows: Rows, marks: Marks, ptr: Tensor, logits: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        left, pairs, addends = rows
+        if addends is None:
+            addends = Addends(pairs.start, pairs.start, ptr[:0], logits[:0])
+        index = torch.full_like(logits, -1, dtype=torch.long)
+        counts = ptr.new_zeros(3, len(marks.logit))
+        scale, lists = self.scale(rows), arrays(pairs)
+        factors = (
+            *arrays([left, self.right]), pack(left, scale * self.longest),
+            self.rough, scale.numpy(),
         )  # fmt: skip
-        work = (lists[1] - lists[0]).sum() * left.size(1)
-        parts = num_parts(work, 1 << 23)
+        args = (
+            factors, self.margin, lists, arrays(addends), mode,
+            arrays(marks), ptr.numpy(), arrays([index, logits, counts]),
+        )  # fmt: skip
+        work = (lists[1] - lists[0]).sum() * (left.size(1) + 8)
+        parts, step = num_parts(work, 1 << 23), TILE
+        while step > 8 and step * parts > len(left):  # Rows for each thread.
+            step //= 2
 
         def task(part: int) -> None:
-            _sweep(*args, zeros((TILE, TILE), np.float32), part, parts)
+            _sweep(*args, zeros((TILE * TILE,), np.float32), step, part, parts)
 
         run(task, parts)
-        a, b, c = map(torch.from_numpy, (counts, index, logits))
-        return a, b, c
+        return counts, index
 
-    def tally(
-        self, left: Tensor, pairs: Pairs, threshold: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        no_room = pairs.start.new_zeros(1)
-        counts = self._run(TALLY, left, pairs, threshold, no_room)[0]
-        return counts[0], counts[1]
+    def tally(self, rows: Rows, marks: Marks) -> Tensor:
+        return self._run(TALLY, rows, marks, marks.ptr, marks.logit[:0])[0]
 
     def emit(
-        self, left: Tensor, pairs: Pairs, threshold: Tensor, ptr: Tensor
-    ) -> Tensor:
-        return self._run(EMIT, left, pairs, threshold, ptr)[1]
-
-    def top(
-        self, left: Tensor, pairs: Pairs, k: int, floor: float
+        self, rows: Rows, threshold: Tensor, ptr: Tensor
     ) -> tuple[Tensor, Tensor]:
-        threshold = left.new_full((len(left),), floor)
-        ptr = torch.arange(len(left) + 1) * k
-        _, index, logits = self._run(TOP, left, pairs, threshold, ptr)
+        logits = threshold.new_full([int(ptr[-1])], -torch.inf)
+        marks = Marks.one_each(threshold)
+        return logits, self._run(EMIT, rows, marks, ptr, logits)[1]
+
+    def top(self, rows: Rows, k: int, floor: Tensor) -> tuple[Tensor, Tensor]:
+        logits, marks = floor.repeat_interleave(k), Marks.one_each(floor + 0)
+        index = self._run(TOP, rows, marks, marks.ptr * k, logits)[1]
         return logits.view(-1, k), index.view(-1, k)

@@ -4,8 +4,7 @@ The vectors are LLVM's portable ones, which it splits into whatever registers
 the CPU has. They let one compiled kernel serve every width at the speed of a
 specialised one, and need no ``fastmath``: sums keep the order written.
 
-Offsets count elements from the start of a C-contiguous array. Numba's disk
-cache does not notice edits to this file: delete ``__pycache__`` after one.
+Offsets count elements from the start of a C-contiguous array.
 """
 
 import math
@@ -212,6 +211,16 @@ def if_negative(_: Any, x: Any, then: Any, otherwise: Any) -> Any:
 
 
 @intrinsic
+def larger(_: Any, a: Any, b: Any) -> Any:
+    """``a`` in the lanes where ``a > b``, and ``b`` in the rest."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered('>', *args), *args)
+
+    return a(a, a), emit
+
+
+@intrinsic
 def decay(_: Any, x: Any) -> Any:
     """``exp(-|x|)``, and zero before that would slow the CPU as a denormal."""
     info = np.finfo(str(x.dtype))
@@ -252,6 +261,37 @@ def decay(_: Any, x: Any) -> Any:
 
 
 @intrinsic
+def log(_: Any, x: Any) -> Any:
+    """The logarithm of finite float64 lanes that are about 1 or more."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        vector, whole = args[0].type, ir.VectorType(ir.IntType(64), x.lanes)
+
+        def constant(value: float) -> Any:
+            return vector([float(value)] * x.lanes)
+
+        def bits(value: float) -> Any:
+            return whole([int(np.float64(value).view(np.int64))] * x.lanes)
+
+        def fused(a: Any, b: Any, c: Any) -> Any:
+            return call(builder, 'fmuladd.{}', vector, a, b, c)
+
+        # x = 2 ** n * m with m near 1; log(m) = 2 atanh((m - 1) / (m + 1)).
+        raw, shift = builder.bitcast(args[0], whole), whole([52] * x.lanes)
+        n = builder.lshr(builder.sub(raw, bits(0.5**0.5)), shift)
+        m = builder.bitcast(builder.sub(raw, builder.shl(n, shift)), vector)
+        n = builder.bitcast(builder.or_(n, bits(2.0**52)), vector)
+        n, one = builder.fsub(n, constant(2.0**52)), constant(1)
+        s = builder.fdiv(builder.fsub(m, one), builder.fadd(m, one))
+        square, series = builder.fmul(s, s), constant(2 / 19)
+        for power in range(17, 0, -2):
+            series = fused(series, square, constant(2 / power))
+        return fused(n, constant(math.log(2)), builder.fmul(s, series))
+
+    return x(x), emit
+
+
+@intrinsic
 def greater(_: Any, a: Any, b: Any) -> Any:
     """A bit for each of 64 lanes, set where ``a > b``."""
 
@@ -285,4 +325,5 @@ def _define(function: Callable, instruction: str) -> None:
 
 _define(operator.add, 'fadd')
 _define(operator.truediv, 'fdiv')
+_define(operator.sub, 'fsub')
 _define(operator.mul, 'fmul')

@@ -7,14 +7,16 @@ with one node to a lane. As in :mod:`.simd`, offsets count elements.
 from typing import Any
 
 import numpy as np
+import torch
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic
+from numpy import ndarray
 from torch import Tensor
 
 from ..pairs import TILE
-from .runtime import zeros
+from .runtime import kernel, num_parts, run, share, zeros
 from .simd import address, call, shuffle, spread
 
 I64 = ir.IntType(64)
@@ -28,21 +30,47 @@ if _FEATURES is None:
 _ROW_BITS = 2048 if '+avx512f' in _FEATURES else 512
 
 
-def pack(x: Tensor) -> np.ndarray:
-    """``[n, r]`` as tiles, padded with zeros, to an even depth too."""
-    array, (n, r) = x.numpy(force=True), x.shape
-    out = zeros((-(-n // TILE), r + r % 2, TILE), array.dtype)
-    whole, rest = divmod(n, TILE)
-    nodes = out.transpose(0, 2, 1)[:, :, :r]
-    nodes[:whole] = array[: n - rest].reshape(whole, TILE, r)
-    nodes[whole:, :rest] = array[n - rest :]
+@kernel
+def _pack(
+    tiles: ndarray, rows: ndarray, scale: ndarray, start: int, stop: int
+) -> None:
+    for t in range(start, stop):
+        for i in range(t * TILE, min((t + 1) * TILE, len(rows))):
+            lane, factor = np.uint64(i % TILE), scale[min(i, len(scale) - 1)]
+            for k in range(rows.shape[1]):
+                tiles[np.uint64(t), k, lane] = rows[np.uint64(i), k] * factor
+
+
+@kernel
+def _unpack(tiles: ndarray, rows: ndarray, start: int, stop: int) -> None:
+    for t in range(start, stop):
+        for i in range(t * TILE, min((t + 1) * TILE, len(rows))):
+            lane = np.uint64(i % TILE)
+            for k in range(rows.shape[1]):
+                rows[np.uint64(i), k] = tiles[np.uint64(t), k, lane]
+
+
+def _by_tile(function: Any, tiles: ndarray, *args: ndarray) -> None:
+    parts = num_parts(tiles.size, 1 << 18)
+    run(lambda p: function(tiles, *args, *share(len(tiles), p, parts)), parts)
+
+
+def pack(x: Tensor, scale: Tensor | None = None) -> ndarray:
+    """``[n, r]`` as tiles, padded with zeros, to an even depth too. With a
+    ``scale`` for all rows or for each, the tiles are in float32."""
+    rows, (n, r) = x.contiguous().numpy(force=True), x.shape
+    dtype = rows.dtype if scale is None else np.float32
+    out = zeros((-(-n // TILE), r + r % 2, TILE), dtype)
+    factor = np.ones(1, dtype) if scale is None else scale.view(-1).numpy()
+    _by_tile(_pack, out, rows, factor)
     return out
 
 
-def unpack(tiles: np.ndarray, n: int, r: int) -> np.ndarray:
-    """The inverse of :func:`pack`."""
-    count, depth, _ = tiles.shape
-    return tiles.transpose(0, 2, 1).reshape(count * TILE, depth)[:n, :r]
+def unpack(tiles: ndarray, like: Tensor) -> Tensor:
+    """The inverse of :func:`pack`, in the shape of ``like``."""
+    rows = np.empty(like.shape, tiles.dtype)
+    _by_tile(_unpack, tiles, rows)
+    return torch.from_numpy(rows)
 
 
 def _vector_at(builder: Any, base: Any, offset: Any, vector: Any) -> Any:

@@ -8,9 +8,12 @@ _CHUNK_ELEMENTS = 1 << 20
 
 def row_norm(x: Tensor) -> Tensor:
     """Row lengths, with derivatives of every order zero at a zero row."""
+    # Only a row whose squares could overflow is scaled.
+    scale = (x.detach().abs().amax(dim=1) * 2.0**-40).clamp(min=1.0)
+    x = x / scale.unsqueeze(1)
     squares = (x * x).sum(dim=1)
     zero = squares == 0
-    return squares.masked_fill(zero, 1.0).sqrt().masked_fill(zero, 0.0)
+    return squares.masked_fill(zero, 1.0).sqrt().masked_fill(zero, 0.0) * scale
 
 
 def reference(
@@ -32,7 +35,10 @@ def reference(
     b = right[index[1]].to(weight.dtype)
     out = ((a * b) * weight).sum(dim=1)
     if cone is not None:
-        out = out - (row_norm(a) * row_norm(b)) * cone
+        # The cone goes in first: at zero it must undo lengths of any size.
+        na, nb = row_norm(a), row_norm(b)
+        less = na < nb
+        out = out - (cone * na.where(less, nb)) * nb.where(less, na)
     return out if bias is None else out + bias
 
 

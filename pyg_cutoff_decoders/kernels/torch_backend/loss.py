@@ -1,6 +1,6 @@
-"""The loss of non-edges and its gradient, in plain PyTorch."""
+"""Losses over pairs and their gradients, in plain PyTorch."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
@@ -8,37 +8,70 @@ from torch import Tensor
 from ..pairs import Pairs
 from .tiles import tiles
 
+#: From some rows and their log-sum-exp to the weight of each in the gradient.
+Weigh = Callable[[slice, Tensor], Tensor]
+
 
 def softplus(x: Tensor) -> Tensor:
     """``log(1 + exp(x))``, without the default's early switch to ``x``."""
     return torch.nn.functional.softplus(x, threshold=40)
 
 
-def softplus_sums(
+def row_sums(
     left: Tensor,
     right: Tensor,
     pairs: Pairs,
     bands: Iterable[slice],
     need_grad: bool,
+    square: bool,
+    half: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Each row's sum of ``softplus(left @ right.T)`` over its pairs, and the
-    gradients of the total for ``left`` and ``right``, all in float64.
+    """Each row's sum over its pairs of the softplus, or the ``square``, of
+    ``left @ right.T``, and the gradients of the total for ``left`` and
+    ``right``, all in float64.
 
     Only the rows in ``bands``, which start on tile boundaries, are visited.
-    Without ``need_grad`` the gradients stay zero.
+    Without ``need_grad`` the gradients stay zero. ``half`` says that the
+    factors came from half precision, so that products need no more.
     """
     sums = left.new_zeros(len(left), dtype=torch.float64)
-    grad_left, grad_right = (
-        sums.new_zeros(left.shape),
-        sums.new_zeros(right.shape),
-    )
+    grad_left, grad_right = (sums.new_zeros(x.shape) for x in (left, right))
     for band in bands:
         for rows, cols, live in tiles(pairs.select(band)):
             a, b = left[band][rows], right[cols]
-            logits = (a @ b.T).masked_fill_(~live, -torch.inf)
-            sums[band][rows] += softplus(logits).sum(dim=1)
+            x = (a @ b.T).masked_fill_(~live, 0 if square else -torch.inf)
+            sums[band][rows] += (x * x if square else softplus(x)).sum(dim=1)
             if need_grad:
-                slope = logits.sigmoid_()
+                slope = 2 * x if square else x.sigmoid_()
                 grad_left[band][rows] += slope @ b
                 grad_right[cols] += slope.T @ a
     return sums, grad_left, grad_right
+
+
+def log_sum_exp(
+    left: Tensor,
+    right: Tensor,
+    pairs: Pairs,
+    bands: Iterable[slice],
+    weigh: Weigh | None,
+    half: bool,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Each row's ``logsumexp`` of ``left @ right.T`` over its pairs, in
+    float64, and the gradients of their weighted sum. A row without pairs has
+    ``-inf``. Without ``weigh`` the gradients stay zero."""
+    out = left.new_full([len(left)], -torch.inf, dtype=torch.float64)
+    grad_left, grad_right = torch.zeros_like(left), torch.zeros_like(right)
+    for band in bands:
+        a, part, sums = left[band], pairs.select(band), out[band]
+        for rows, cols, live in tiles(part):
+            x = (a[rows] @ right[cols].T).masked_fill_(~live, -torch.inf)
+            sums[rows] = sums[rows].logaddexp(x.double().logsumexp(dim=1))
+        if weigh is None:
+            continue
+        weight = weigh(band, sums)
+        for rows, cols, live in tiles(part):
+            share = (a[rows] @ right[cols].T - sums[rows, None]).exp_()
+            slope = (share.masked_fill_(~live, 0) * weight[rows, None]).to(a)
+            grad_left[band][rows] += slope @ right[cols]
+            grad_right[cols] += slope.T @ a[rows]
+    return out, grad_left, grad_right

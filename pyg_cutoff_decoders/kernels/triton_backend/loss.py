@@ -1,103 +1,196 @@
-"""The loss of non-edges and its gradient in one sweep, on the GPU."""
+"""Losses over pairs and their gradients, on the GPU."""
 
 from collections.abc import Iterable
 
 import torch
-import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..pairs import TILE, Pairs
-from .runtime import launch
-from .tiles import depth_block, load_rows, row_ranges, tile_logits, tile_pairs
+from ..pairs import Pairs
+from ..torch_backend.loss import Weigh
+from .runtime import kernel, launch
+from .tiles import (
+    COLUMNS,
+    DEPTH,
+    OPTIONS,
+    ROWS,
+    grid,
+    load_rows,
+    own_share,
+    padded,
+    spread_bits,
+    tile_logits,
+    tile_pairs,
+)
+
+# What a sweep adds up. The last two have slopes alone: exp(x - shift) * weight
+# with a shift and a weight for each row, or for each column.
+SOFTPLUS, SQUARE, LOG_SUM_EXP, BY_ROW, BY_COLUMN = (
+    tl.constexpr(term) for term in range(5)
+)
 
 
-@triton.jit
-def _softplus_sums(
-    left, right, start, stop, skip_start, skip_stop, skip,
-    sums, grad_left, grad_right, n,
-    WIDTH: tl.constexpr, DEPTH: tl.constexpr, TILE: tl.constexpr,
+@kernel('left', 'right', 'grad_left', 'grad_right')
+def _sweep(
+    left, right, start, stop, skip_start, skip_stop, skip, shift, weight,
+    sums, grad_left, grad_right, n, depths,
+    TERM: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
-    # A program owns TILE rows, and DEPTH columns of the gradients. An output
-    # that is None is not computed.
-    i = tl.program_id(0).to(tl.int64) * TILE + tl.arange(0, TILE)
-    k = tl.program_id(1) * DEPTH + tl.arange(0, DEPTH)
-    begin, end, cursor, last = row_ranges(
-        start, stop, skip_start, skip_stop, i, i < n
+    # `sums` and `grad_left` have a copy for each split, so only `grad_right`
+    # needs atomics. An output that is None is not computed. The gradients go
+    # to memory a few columns at a time: registers then suffice at any width.
+    width = depths * DEPTH
+    i = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    mine = tl.program_id(1).to(tl.int64) * n + i
+    first, high, begin, end, cursor, last = own_share(
+        start, stop, skip_start, skip_stop, skip, i, i < n
     )
-    a = load_rows(left, i, i < n, k, WIDTH)
-    total = tl.zeros([TILE], tl.float64)
-    grad = tl.zeros([TILE, DEPTH], tl.float64)
-    first, high = tl.min(begin, axis=0), tl.max(end, axis=0)
+    total = tl.zeros([ROWS], tl.float64)
+    peak = tl.full([ROWS], -3e38, left.dtype.element_ty)
     while first < high:
-        j = first + tl.arange(0, TILE)
-        first += TILE
-        live, cursor = tile_pairs(begin, end, skip, cursor, last, j, first)
-        x = tile_logits(left, right, i, i < n, j, j < high, WIDTH, DEPTH, TILE)
-        e = tl.where(live, tl.exp(-tl.abs(x)), 0.0)
-        u = 1 + e
+        j = first + tl.arange(0, COLUMNS)
+        bits, cursor = tile_pairs(begin, end, skip, cursor, last, first)
+        x = tile_logits(left, right, i, i < n, j, j < high, width, PRECISION)
+        live = spread_bits(bits)
+        if TERM == SOFTPLUS:
+            e = tl.where(live, tl.exp(-tl.abs(x)), 0.0)
+            u = 1 + e
+            slope = tl.where(live & (x >= 0), 1.0, e) / u
+            # log1p(e): the second term restores what rounding took from `u`.
+            terms = tl.log(u) + (e - (u - 1)) / u
+            terms += tl.where(live & (x >= 0), x, 0.0)
+        elif TERM == SQUARE:
+            slope = tl.where(live, 2 * x, 0.0)
+            terms = slope * slope / 4
+        elif TERM == LOG_SUM_EXP:
+            x = tl.where(live, x, float('-inf'))
+            raised = tl.maximum(peak, tl.max(x, axis=1))
+            total *= tl.exp(peak - raised).to(tl.float64)
+            terms, peak = tl.exp(x - raised[:, None]), raised
+        else:
+            if TERM == BY_ROW:
+                s = tl.load(shift + i, mask=i < n, other=0.0)[:, None]
+                w = tl.load(weight + i, mask=i < n, other=0.0)[:, None]
+            else:
+                s = tl.load(shift + j, mask=j < high, other=0.0)[None, :]
+                w = tl.load(weight + j, mask=j < high, other=0.0)[None, :]
+            slope = tl.exp(tl.where(live, x - s, float('-inf'))) * w
         if sums is not None:
-            # log1p(e): the last term restores what rounding took from `u`.
-            soft = tl.log(u) + (e - (u - 1)) / u
-            soft += tl.where(~live | (x < 0), 0.0, x)
-            total += tl.sum(soft, axis=1).to(tl.float64)
+            total += tl.sum(terms, axis=1).to(tl.float64)
         if grad_left is not None:
-            slope = tl.where(~live | (x < 0), e, 1.0) / u
-            b = load_rows(right, j, j < high, k, WIDTH)
-            grad += tl.dot(slope, b, input_precision='ieee').to(tl.float64)
-            if grad_right is not None:
+            tl.debug_barrier()  # Another thread may have stored these rows.
+            column = 0
+            while column < width:
+                k = tl.multiple_of(column, DEPTH) + tl.arange(0, DEPTH)
+                b = load_rows(right, j, j < high, k, width)
+                part = tl.dot(slope, b, input_precision=PRECISION)
+                part += load_rows(grad_left, mine, i < n, k, width)
+                at = grad_left + mine[:, None] * width + k[None, :]
+                tl.store(at, part, mask=(i < n)[:, None])
+                column += DEPTH
+        if grad_right is not None:
+            column = 0
+            while column < width:
+                k = tl.multiple_of(column, DEPTH) + tl.arange(0, DEPTH)
+                a = load_rows(left, i, i < n, k, width)
                 tl.atomic_add(
-                    grad_right + j[:, None] * WIDTH + k[None, :],
-                    tl.dot(tl.trans(slope), a, input_precision='ieee').to(
-                        tl.float64
-                    ),
-                    mask=(j < high)[:, None] & (k < WIDTH)[None, :],
+                    grad_right + j[:, None] * width + k[None, :],
+                    tl.dot(tl.trans(slope), a, input_precision=PRECISION),
+                    mask=(j < high)[:, None],
                     sem='relaxed',
                 )
+                column += DEPTH
+        first += COLUMNS
     if sums is not None:
-        tl.store(sums + i, total, mask=(i < n) & (tl.program_id(1) == 0))
-    if grad_left is not None:
-        target = grad_left + i[:, None] * WIDTH + k[None, :]
-        mask = (i < n)[:, None] & (k < WIDTH)[None, :]
-        tl.store(target, tl.load(target, mask=mask) + grad, mask=mask)
+        if TERM == LOG_SUM_EXP:
+            found = tl.log(tl.where(total == 0, 1.0, total)) + peak
+            total = tl.where(total == 0, float('-inf'), found)
+        tl.store(sums + mine, total, mask=i < n)
 
 
-def _sweep(
-    left: Tensor, right: Tensor, pairs: Pairs, *outputs: Tensor | None
-) -> None:
-    n, width = left.shape
-    depth = depth_block(width, left.element_size())
-    blocks = 1 if outputs[1] is None else max(1, triton.cdiv(width, depth))
+def _precision(x: Tensor, half: bool) -> str:
+    # TF32 has the digits of float16 and the range of bfloat16, so it puts
+    # both on tensor cores, with no overflow.
+    relaxed = half or torch.get_float32_matmul_precision() != 'highest'
+    return 'tf32' if relaxed and x.dtype == torch.float32 else 'ieee'
+
+
+def _run(
+    term: tl.constexpr,
+    left: Tensor,
+    right: Tensor,
+    pairs: Pairs,
+    half: bool,
+    need_sums: bool,
+    grads: tuple[Tensor, Tensor | None] | None,
+    shift: Tensor | None = None,
+    weight: Tensor | None = None,
+) -> Tensor:
+    """Adds to ``grads``, and returns the sums of each split."""
+    (n, width), programs = left.shape, grid(len(left), len(right))
+    sums = left.new_empty(programs[1], n, dtype=torch.float64)
+    copies = grad_right = None
+    if grads is not None:
+        copies, grad_right = left.new_zeros(programs[1], n, width), grads[1]
+    if grad_right is not None and torch.are_deterministic_algorithms_enabled():
+        # A second sweep, by columns, in place of the atomics.
+        _run(
+            BY_COLUMN if term == BY_ROW else term, right, left,
+            pairs.transpose(len(right)), half, False, (grad_right, None),
+            shift, weight,
+        )  # fmt: skip
+        grad_right = None
     launch(
-        _softplus_sums, (triton.cdiv(n, TILE), blocks), left, right, *pairs,
-        *outputs, n, WIDTH=width, DEPTH=depth, TILE=TILE,
+        _sweep, programs, left, right, *pairs, shift, weight,
+        sums if need_sums else None, copies, grad_right, n,
+        width // DEPTH.value, TERM=term.value,
+        PRECISION=_precision(left, half), **OPTIONS,
     )  # fmt: skip
+    if grads is not None and copies is not None:
+        grads[0].add_(copies.sum(dim=0))
+    return sums
 
 
-def softplus_sums(
+def row_sums(
     left: Tensor,
     right: Tensor,
     pairs: Pairs,
     bands: Iterable[slice],
     need_grad: bool,
+    square: bool,
+    half: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """See :func:`..torch_backend.loss.softplus_sums`."""
-    left, right = left.contiguous(), right.contiguous()
-    sums = left.new_zeros(len(left), dtype=torch.float64)
-    grad_left, grad_right = (
-        sums.new_zeros(left.shape),
-        sums.new_zeros(right.shape),
-    )
+    """See :func:`..torch_backend.loss.row_sums`."""
+    a, b, width = padded(left), padded(right), left.size(1)
+    out = a.new_zeros(len(a), dtype=torch.float64)
+    to_a, to_b = torch.zeros_like(a), torch.zeros_like(b)
     for band in bands:
-        a, part = left[band], pairs.select(band)
-        if not need_grad:
-            _sweep(a, right, part, sums[band], None, None)
-        elif torch.are_deterministic_algorithms_enabled():
-            # A second sweep, by columns, in place of the atomics.
-            _sweep(a, right, part, sums[band], grad_left[band], None)
-            _sweep(
-                right, a, part.transpose(len(right)), None, grad_right, None
-            )
-        else:
-            _sweep(a, right, part, sums[band], grad_left[band], grad_right)
-    return sums, grad_left, grad_right
+        out[band] = _run(
+            SQUARE if square else SOFTPLUS, a[band], b, pairs.select(band),
+            half, True, (to_a[band], to_b) if need_grad else None,
+        ).sum(dim=0)  # fmt: skip
+    return out, to_a[:, :width].double(), to_b[:, :width].double()
+
+
+def log_sum_exp(
+    left: Tensor,
+    right: Tensor,
+    pairs: Pairs,
+    bands: Iterable[slice],
+    weigh: Weigh | None,
+    half: bool,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """See :func:`..torch_backend.loss.log_sum_exp`."""
+    a, b, width = padded(left), padded(right), left.size(1)
+    out = a.new_full([len(a)], -torch.inf, dtype=torch.float64)
+    to_a, to_b = torch.zeros_like(a), torch.zeros_like(b)
+    for band in bands:
+        problem = a[band], b, pairs.select(band), half
+        out[band] = sums = _run(LOG_SUM_EXP, *problem, True, None).logsumexp(0)
+        if weigh is not None:
+            # What rounding takes from the shift goes into the weight.
+            shift = sums.to(a.dtype)
+            weight = weigh(band, sums) * (shift - sums).nan_to_num().exp()
+            grads = to_a[band], to_b
+            _run(BY_ROW, *problem, False, grads, shift, weight.to(a.dtype))
+    return out, to_a[:, :width], to_b[:, :width]

@@ -1,8 +1,26 @@
-"""Launching Triton kernels."""
+"""Defining and launching Triton kernels."""
 
+import inspect
+from collections.abc import Callable
 from typing import Any
 
 import torch
+import triton
+
+
+def kernel(*aligned: str) -> Callable[[Any], Any]:
+    """``triton.jit``, specialised on the ``aligned`` pointers alone.
+
+    Otherwise each size that is 1 or a multiple of 16, and each slice that
+    starts at an odd place, would compile the kernel again.
+    """
+
+    def define(function: Any) -> Any:
+        names = inspect.signature(function).parameters
+        plain = [n for n in names if not n.isupper() and n not in aligned]
+        return triton.jit(function, do_not_specialize=plain)
+
+    return define
 
 
 def launch(

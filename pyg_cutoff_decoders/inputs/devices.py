@@ -1,0 +1,12 @@
+"""Devices that lack float64."""
+
+import torch
+
+
+def has_float64(device: torch.device) -> bool:
+    return device.type != 'mps'
+
+
+def workplace(device: torch.device) -> torch.device:
+    """Where to sweep the pairs of embeddings that are on ``device``."""
+    return device if has_float64(device) else torch.device('cpu')

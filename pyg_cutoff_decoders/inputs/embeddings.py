@@ -1,0 +1,64 @@
+"""Embeddings of one set of nodes, or of two."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .checks import check_embedding
+
+Embedding = Tensor | tuple[Tensor, Tensor]
+
+
+def split_embeddings(
+    z: Embedding, width: int | None, allow_complex: bool
+) -> tuple[Tensor, Tensor | None]:
+    """The checked sources, and the destinations if ``z`` is a pair."""
+    if not torch.jit.is_scripting():
+        z = check_pair(z)
+    if isinstance(z, tuple):
+        src = check_embedding(z[0], 'z[0]', width, allow_complex)
+        dst = check_embedding(z[1], 'z[1]', width, allow_complex)
+        return src, _check_sides(src, dst)
+    return check_embedding(z, 'z', width, allow_complex), None
+
+
+def check_pair(z: Any) -> Any:
+    if isinstance(z, Mapping):
+        a, b = (*z, 'user', 'item')[:2] if len(z) != 1 else (*z, *z)
+        wanted = (
+            f'z_dict[{a!r}]' if a == b else f'(z_dict[{a!r}], z_dict[{b!r}])'
+        )
+        raise TypeError(
+            f"'z' must be a tensor, or a pair of sources and destinations "
+            f'(got a dictionary); pass {wanted}'
+        )
+    if not isinstance(z, (tuple, list)):
+        return z
+    if len(z) != 2:
+        raise ValueError(
+            f"'z' must be a tensor or a pair '(z_src, z_dst)' (got a "
+            f'sequence of {len(z)})'
+        )
+    return z[0], z[1]
+
+
+def _check_sides(src: Tensor, dst: Tensor) -> Tensor:
+    if src.device != dst.device or src.is_complex() != dst.is_complex():
+        raise ValueError(
+            f"The two sides of 'z' must be on one device, and both real or "
+            f'both complex (got {src.dtype} on {src.device} and {dst.dtype} '
+            f'on {dst.device})'
+        )
+    if not torch.jit.is_tracing() and src.size(1) != dst.size(1):
+        raise ValueError(
+            f"The two sides of 'z' must be equally wide (got {src.size(1)} "
+            f'and {dst.size(1)} columns)'
+        )
+    return dst
+
+
+# These branch on shapes or dtypes, so `torch.fx` records each as one call.
+torch.fx.wrap('check_embedding')
+torch.fx.wrap('_check_sides')

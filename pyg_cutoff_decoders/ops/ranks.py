@@ -1,0 +1,167 @@
+"""The best columns of rows, and the places of links among them."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from ..kernels.pairs import Addends, Marks, Pairs, Rows, pointers
+from ..pairs.keys import encode
+from .scan import Columns, exact_logits
+
+# A row with more links than this is sorted, and not compared with each.
+_CROWD = 256
+
+
+def _find(positions: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
+    # Where each column begins and ends among the sorted `positions`.
+    low = torch.searchsorted(positions, columns.contiguous())
+    found = positions[low.clamp(max=len(positions) - 1)] == columns
+    return low, low + found
+
+
+def _restrict(rows: Rows, positions: Tensor | None) -> Rows:
+    """``rows`` in the columns at ``positions``, numbered from 0."""
+    if positions is None:
+        return rows
+    left, pairs, addends = rows
+    start, stop = (_find(positions, x)[0] for x in pairs[:2])
+    row, column = pairs.skipped()
+    low, high = _find(positions, column)
+    pairs = Pairs.skipping(start, stop, row[low < high], low[low < high])
+    if addends is not None:
+        row, column, value = addends.entries()
+        low, high = _find(positions, column)
+        kept = (low < high).nonzero()[:, 0]
+        ptr = pointers(row[kept], len(left))
+        addends = Addends(ptr[:-1], ptr[1:], low[kept], value[kept])
+    return Rows(left, pairs, addends)
+
+
+def top(
+    rows: Rows, blocks: Iterable[Columns], k: int
+) -> tuple[Tensor, Tensor]:
+    """Each row's ``k`` best logits and their positions, ties to the lower
+    one, padded with ``-inf`` and -1. Blocks come from left to right."""
+    best = rows.left.new_full((len(rows.left), k), -torch.inf)
+    index = torch.full_like(best, -1, dtype=torch.long)
+    for number, block in enumerate(blocks):
+        mine = _restrict(rows, block.positions)
+        logits, found = block.run('top', mine, k, best[:, -1].contiguous())
+        if block.positions is not None:
+            found = block.positions[found].masked_fill_(found < 0, -1)
+        if number > 0:
+            logits = torch.cat([best, logits], dim=1)
+            logits, order = logits.sort(dim=1, descending=True, stable=True)
+            found = torch.cat([index, found], dim=1).gather(1, order)
+        best, index = logits[:, :k], found[:, :k]
+    return best, index
+
+
+def look_up(addends: Addends, row: Tensor, column: Tensor, m: int) -> Tensor:
+    """The addends of listed pairs. Each row's columns are in order."""
+    if len(addends.value) == 0:
+        return addends.value.new_zeros(len(row))
+    low, count = addends.start[row], (addends.stop - addends.start)[row]
+    stop, last = low + count, len(addends.value) - 1
+    for _ in range(m.bit_length()):
+        half = count // 2
+        before = (addends.column[(low + half).clamp(max=last)] < column) & (
+            count > 0
+        )
+        low = low + before * (half + 1)
+        count = torch.where(before, count - half - 1, half)
+    at = low.clamp(max=last)
+    return addends.value[at] * ((low < stop) & (addends.column[at] == column))
+
+
+def places(
+    rows: Rows,
+    blocks: Iterable[Columns],
+    row: Tensor,
+    column: Tensor,
+    logit: Tensor,
+) -> Tensor:
+    """``[3, links]``: for each link, how many other pairs of its row are above
+    it, at it in a lower column, and at it in a higher one."""
+    out = row.new_zeros(3, len(row))
+    order = logit.argsort()
+    order = order[row[order].argsort(stable=True)]
+    crowded = row.bincount(minlength=len(rows.left)) > _CROWD
+    few = order[~crowded[row[order]]]
+    ptr = pointers(row[order], len(rows.left))
+    hubs = [
+        (i, order[ptr[i] : ptr[i + 1]])
+        for i in crowded.nonzero()[:, 0].tolist()
+    ]
+    for block in blocks:
+        mine = _restrict(rows, block.positions)
+        low, high = column, column + 1
+        if block.positions is not None:
+            low, high = _find(block.positions, column)
+        ptr = pointers(row[few], len(rows.left))
+        marks = Marks(ptr, logit[few], low[few], high[few])
+        if len(few) > 0:
+            out[:, few] += block.run('tally', mine, marks)
+        for i, links in hubs:
+            x, live = _whole_row(mine.select(slice(i, i + 1)), block)
+            out[:, links] += _by_sorting(
+                x, live, logit[links], low[links], high[links]
+            )
+    return out
+
+
+def live_pairs(pairs: Pairs, m: int) -> Tensor:
+    """``pairs`` as a mask with ``m`` columns."""
+    j = torch.arange(m, device=pairs.start.device)
+    live = (j >= pairs.start[:, None]) & (j < pairs.stop[:, None])
+    live[pairs.skipped()] = False
+    return live
+
+
+def _whole_row(rows: Rows, block: Columns) -> tuple[Tensor, Tensor]:
+    j = torch.arange(len(block.right), device=block.right.device)
+    x = exact_logits(rows.left, block.right, 0 * j, j, block.backend)
+    if rows.addends is not None:
+        _, column, value = rows.addends.entries()
+        x[column] += value
+    return x, live_pairs(rows.pairs, len(j))[0]
+
+
+def _by_sorting(
+    x: Tensor, live: Tensor, logit: Tensor, low: Tensor, high: Tensor
+) -> Tensor:
+    # A link that is among the columns takes its logit from there.
+    logit = torch.where(low < high, x[low.clamp(max=len(x) - 1)], logit)
+    values, order = x[live].sort(stable=True)
+    first = torch.searchsorted(values, logit)
+    last = torch.searchsorted(values, logit, right=True)
+    # Among equal values the columns rise, so these keys are sorted.
+    m, columns = len(x) + 1, live.nonzero()[order, 0]
+    keys = encode(torch.searchsorted(values, values), columns, m)
+    before, after = (
+        torch.searchsorted(keys, encode(first, end, m)).clamp(max=last)
+        for end in (low, high)
+    )
+    return torch.stack([len(values) - last, before - first, last - after])
+
+
+def dense_places(
+    x: Tensor, live: Tensor, row: Tensor, column: Tensor
+) -> Tensor:
+    """:func:`places`, from whole rows of scores and a mask of their pairs."""
+    out, logit = row.new_zeros(3, len(row)), x[row, column]
+    crowded = row.bincount(minlength=len(x)) > 32
+    for i in crowded.nonzero()[:, 0].tolist():
+        links = (row == i).nonzero()[:, 0]
+        ends = column[links], column[links] + 1
+        out[:, links] = _by_sorting(x[i], live[i], logit[links], *ends)
+    j = torch.arange(x.size(1), device=x.device)
+    for links in (~crowded[row]).nonzero()[:, 0].split(len(x)):
+        scores, mine = x[row[links]], column[links, None]
+        rivals = live[row[links]] & (j != mine)
+        ties = rivals & (scores == logit[links, None])
+        above = rivals & (scores > logit[links, None])
+        found = torch.stack([above, ties & (j < mine), ties & (j > mine)])
+        out[:, links] = found.sum(dim=2)
+    return out

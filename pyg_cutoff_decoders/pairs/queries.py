@@ -1,0 +1,121 @@
+"""Some rows of the matrix of logits, each with all of its candidates."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..kernels.pairs import Pairs, expand
+from .keys import decode, encode, union
+from .space import PairSpace
+
+SIDES = ('destination', 'source', 'both')
+
+
+class Queries:
+    """Rows, each a position of a source and, if edges have types, a relation.
+
+    Sets of their pairs are keys whose row is the number of a query. The cost
+    of one depends on the queries' own edges, and not on the whole graph.
+    """
+
+    def __init__(
+        self, space: PairSpace, node: Tensor, relation: Tensor | None = None
+    ) -> None:
+        self.space, self.node, self.relation = space, node, relation
+
+    @classmethod
+    def of(cls, space: PairSpace, links: Tensor) -> tuple['Queries', Tensor]:
+        """The distinct rows of ``links``, in order, and the row of each."""
+        if len(links) == 2:
+            node, owner = links[0].unique(return_inverse=True)
+            return cls(space, node), owner
+        rows = encode(links[0], links[2], space.relations)
+        rows, owner = rows.unique(return_inverse=True)
+        return cls(space, *decode(rows, space.relations)), owner
+
+    def __len__(self) -> int:
+        return len(self.node)
+
+    def key(self, query: Tensor, column: Tensor) -> Tensor:
+        return encode(query, column, self.space.m)
+
+    def links(self, query: Tensor, column: Tensor) -> Tensor:
+        types = [] if self.relation is None else [self.relation[query]]
+        return torch.stack([self.node[query], column, *types])
+
+    def joined(self, graph: Any, name: str) -> Tensor:
+        """The pairs that ``graph`` lists. Without types, a pair counts for
+        every relation."""
+        if graph is None:
+            return self.node[:0]
+        space = self.space
+        return self._find(
+            *space.prepared(
+                'rows',
+                [graph],
+                lambda: _by_row(space, space.typed(graph, name)),
+            )
+        )
+
+    def among(self, links: Tensor) -> Tensor:
+        """:meth:`joined`, for links that are positions already."""
+        return self._find(*_by_row(self.space, links))
+
+    def _find(self, keys: Tensor, typed: bool) -> Tensor:
+        rows, m = self.node, self.space.m
+        if typed:
+            assert self.relation is not None
+            rows = encode(rows, self.relation, self.space.relations)
+        ends = (
+            torch.searchsorted(keys, encode(rows + k, 0, m)) for k in (0, 1)
+        )
+        query, at = expand(*ends)
+        return self.key(query, decode(keys[at], m)[1])
+
+    def pairs(self, *skipped: Tensor) -> Pairs:
+        """Each query's candidates, without those in the sets ``skipped``."""
+        space, ids = (
+            self.space,
+            torch.arange(len(self), device=self.node.device),
+        )
+        itself = [] if space.has_loops else [self.key(ids, self.node)]
+        keys = union(ids[:0], *skipped, *itself)
+        return Pairs.skipping(*space.columns(self.node), *space.split(keys))
+
+
+def _by_row(space: PairSpace, links: Tensor) -> tuple[Tensor, bool]:
+    if space.unordered:
+        links = torch.cat([links, links.flip(0)], dim=1)
+    typed, rows = len(links) == 3, links[0]
+    if typed:
+        rows = encode(rows, links[2], space.relations)
+    return union(encode(rows, links[1], space.m)), typed
+
+
+def turn(links: Tensor) -> Tensor:
+    """``links`` from their destinations to their sources."""
+    return torch.cat([links[:2].flip(0), links[2:]])
+
+
+def check_side(side: str, space: PairSpace, auto: bool) -> str:
+    """``side``, with ``'auto'`` decided if the caller takes that."""
+    if auto and side == 'auto':
+        return 'destination' if space.bipartite else 'both'
+    if side not in SIDES:
+        allowed = ('auto', *SIDES) if auto else SIDES
+        raise ValueError(f"'side' must be one of {allowed} (got {side!r})")
+    return side
+
+
+def by_side(
+    space: PairSpace, links: Tensor, side: str, merge: bool = True
+) -> list[tuple[PairSpace, Tensor]]:
+    """``links`` as queries of their destinations, then of their sources. A
+    symmetric matrix serves both at once, unless they must not ``merge``."""
+    views = [] if side == 'source' else [(space, links)]
+    if side != 'destination':
+        views.append((space.reversed(), turn(links)))
+    if space.unordered and merge:
+        return [(space, torch.cat([view[1] for view in views], dim=1))]
+    return views
