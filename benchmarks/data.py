@@ -1,10 +1,12 @@
 """The graphs of the benchmarks. ``docs/development.md`` has the layout of the
 data root, and the sources."""
 
+import gzip
 from pathlib import Path
 
 import numpy as np
 import torch
+from scipy.sparse import csr_array
 from torch_geometric.data import Data
 from torch_geometric.datasets import Actor, Planetoid, TUDataset, WebKB
 from torch_geometric.utils import remove_self_loops, to_undirected
@@ -25,6 +27,13 @@ SYNTHETIC = {
 MOLECULES = {'QM9_gt27': 27, 'ZINC_gt36': 36, 'ENZYMES': 40, 'PROTEINS': 60}
 
 
+def features(file) -> torch.Tensor:
+    parts = file['x_data'], file['x_indices'], file['x_indptr']
+    return torch.from_numpy(
+        csr_array(parts, file['x_shape']).toarray()
+    ).float()
+
+
 def load(root: Path, name: str) -> Data:
     """An undirected graph, with its features and labels if it has any."""
     if name in SYNTHETIC:
@@ -39,6 +48,9 @@ def load(root: Path, name: str) -> Data:
         file = np.load(root / 'heterophilous' / f'{name}.npz')
         x, edges = (torch.tensor(file[k]) for k in ('node_features', 'edges'))
         data = Data(x, edges.T)
+    elif name == 'Amazon-Photo':
+        file = np.load(root / f'{name}.npz')
+        data = Data(features(file), torch.from_numpy(file['edges']).long())
     else:
         path = root / 'edge_lists' / f'{name}.txt.gz'
         edges = torch.from_numpy(np.loadtxt(path, dtype=np.int64))
@@ -55,3 +67,16 @@ def molecules(root: Path) -> list[Data]:
         for data in TUDataset(root / 'TUDataset', name)
         if data.num_nodes > size
     ]
+
+
+def gowalla(root: Path) -> tuple[torch.Tensor, torch.Tensor, tuple[int, int]]:
+    """LightGCN's training and test pairs, and the users and the items."""
+    parts = []
+    for name in 'train', 'test':
+        with gzip.open(root / f'recommendation/Gowalla/{name}.txt.gz') as file:
+            lines = [[*map(int, line.split())] for line in file]
+        parts.append(
+            torch.tensor([(u, i) for u, *rest in lines for i in rest]).T
+        )
+    users, items = (torch.cat(parts, dim=1).amax(dim=1) + 1).tolist()
+    return parts[0], parts[1], (users, items)

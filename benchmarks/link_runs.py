@@ -21,9 +21,12 @@ from pyg_cutoff_decoders import (
     MultiPivotDecoder,
     all_pairs_loss,
     rank_links,
+    softmax_loss,
 )
 
 WIDTH = 16
+#: How many sources a step of `softmax_loss` takes, each with all of its edges.
+SOURCES = 400
 DIRECTED = 'directed/wiki-Vote'
 DECODERS = {
     'Stock': lambda edges: InnerProductDecoder(),
@@ -108,6 +111,10 @@ def training(data, encoder, decoder, change):
         z = F.dropout(model.train().encode(), change.get('dropout', 0.0))
         if change.get('all_pairs'):
             loss = all_pairs_loss(decoder, z, data.train)
+        elif change.get('softmax'):
+            chosen = torch.rand(data.num_nodes) < SOURCES / data.num_nodes
+            links = data.edge_index[:, chosen[data.edge_index[0]]]
+            loss = softmax_loss(decoder, z, links, side='destination')
         else:
             start = int(torch.randint(data.pool.size(1) - count, ()))
             drawn = data.pool[:, start : start + count]

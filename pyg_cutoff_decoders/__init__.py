@@ -6,6 +6,7 @@ from .decoders.complex import ComplexInnerProductDecoder
 from .decoders.cutoff import CutoffDecoder
 from .decoders.graphite import GraphiteDecoder
 from .decoders.multi_pivot import MultiPivotDecoder
+from .decoders.path import PathDecoder
 from .decoders.refinement import GraphiteRefinement
 from .decoders.stock import factors
 from .embedding.embed import embed
@@ -35,6 +36,7 @@ __all__ = [
     'GraphiteRefinement',
     'LinkMetrics',
     'MultiPivotDecoder',
+    'PathDecoder',
     'ReconstructionReport',
     'SparseRows',
     'all_pairs_loss',

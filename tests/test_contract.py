@@ -35,7 +35,8 @@ def test_no_decoder_is_left_out():
         if isinstance(cls, type) and issubclass(cls, package.FactorDecoder)
     }
     covered = {type(case()) for case in CASES.values()}
-    assert decoders - covered == {package.FactorDecoder}
+    # A `PathDecoder` is tied to its graph, and has a file of its own.
+    assert decoders - covered == {package.FactorDecoder, package.PathDecoder}
     assert issubclass(package.FactorDecoder, InnerProductDecoder)
 
 
@@ -170,6 +171,38 @@ def test_nan_reaches_its_own_edges_only(target):
     assert touched.any() and decoder(z, index).isnan().equal(touched)
     out = decoder(z.requires_grad_(), index[:, ~touched])
     assert all(g.isfinite().all() for g in gradients(out.sum(), decoder, z))
+
+
+def test_lengths_do_not_overflow_before_the_logits(target):
+    z = torch.zeros(3, 600, device=target[1])
+    z[0, ::2], z[1, 1::2], z[2] = 1e18, 1e25, 1e-20
+    index, z = [[0, 0, 1], [1, 2, 2]], z.requires_grad_()
+    decoder = package.CutoffDecoder(600, backend=target[0]).to(z.device)
+    stock = InnerProductDecoder()
+    out, expected = decoder(z, index, False), stock(z, index, False)
+    close(out, expected)
+    close(decoder.forward_all(z, False)[index[0], index[1]], expected)
+    close(*(torch.autograd.grad(x.sum(), z) for x in (out, expected)))
+    decoder.cone, z = (
+        0.5,
+        z.detach().index_fill(0, z.new_tensor([2]).long(), 1e-9),
+    )
+    close(decoder(z, [[1], [2]], False), in_float64(decoder, z)[2][1, 2:])
+
+
+@pytest.mark.parametrize('dense', [False, True])
+@pytest.mark.parametrize('dtype', [torch.bfloat16, torch.float16], ids=str)
+def test_a_saturated_half_probability_keeps_its_gradient(device, dtype, dense):
+    z = torch.full((3, 4), 1.5, device=device, dtype=dtype, requires_grad=True)
+    model = GAE(torch.nn.Identity(), package.CutoffDecoder(4)).to(device)
+    loss = model.recon_loss(
+        z, *torch.tensor([[[0], [1]], [[0], [2]]], device=device)
+    )
+    if dense:
+        p = model.decoder.forward_all(z)
+        loss = -p[0, 1].log() - (1 - p[0, 2]).log()
+    expected = torch.tensor([[1.5], [0], [1.5]], device=device).expand(3, 4)
+    close(torch.autograd.grad(loss, z)[0], expected, dtype)
 
 
 def test_half_precision_accumulates_in_float32(target):

@@ -1,0 +1,331 @@
+"""Short paths between pairs, on the CPU.
+
+No power of the adjacency matrix is formed, which a hub would make dense. A
+start is expanded once, into slots: one for each node that it reaches or needs.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy import ndarray
+from torch import Tensor
+
+from ..walks import FIELDS, LANES, Head, Steps, Weights
+from .path_head import BLOCK, apply_head, turned, write_record
+from .runtime import arrays, inline, kernel, num_parts, run, share
+from .simd import count_bits, fma, load, splat, store, total
+
+# A slot has the sums over 2-paths and over 3-paths that end at its node, and
+# the sums over 3-paths that have come this far with one step to go.
+FAR, NEAR, SLOT = LANES, 2 * LANES, 3 * LANES
+# An unsigned index spares Numba's test for a negative one.
+u: Any = np.uint64
+_int: Any = np.int64
+
+
+@inline
+def _node(weights: Any, level: ndarray, i: int, role: int) -> Any:
+    return load(weights[0], (level[u(i)] * 3 + role) * LANES, LANES, LANES)
+
+
+@inline
+def _step(weights: Any, place: int, way: int) -> Any:
+    return load(weights[1], (place * 4 + way) * LANES, LANES, LANES)
+
+
+@inline
+def _add(sums: ndarray, at: int, a: Any, b: Any) -> None:
+    store(sums, at, LANES, fma(a, b, load(sums, at, LANES, LANES)))
+
+
+@inline
+def _search(to: ndarray, low: int, high: int, node: int) -> int:
+    # The place of `node` among some sorted neighbours, or -1.
+    count = high - low
+    while count > 1:
+        half = count >> 1
+        low += half * (to[u(low + half)] <= node)
+        count -= half
+    return low if count == 1 and to[u(low)] == node else -1
+
+
+@inline
+def _open(slots: Any, used: int, i: int) -> int:
+    # Gives `i` a slot if it has none. Slot 0 is nobody's, and stays zero.
+    slot, owner, sums = slots
+    if slot[u(i)] != 0:
+        return used
+    slot[u(i)], owner[u(used)] = used, i
+    store(sums, used * SLOT, SLOT, splat(sums, 0, SLOT))
+    return used + 1
+
+
+@inline
+def _three_paths(
+    steps: Any, weights: Any, slots: Any, start: int, end: int, way: int
+) -> None:
+    # Sums them from the last step, without the walks through `end` itself.
+    (ptr, to, ways, _, level), (slot, _, sums) = steps, slots
+    own = _node(weights, level, end, 1) * _step(weights, 2, way)
+    found = splat(sums, 0, LANES)
+    for e in range(ptr[u(end)], ptr[u(end + 1)]):
+        b, back = to[u(e)], _int(ways[u(e)])
+        if b != start:
+            near = load(sums, slot[u(b)] * SLOT + NEAR, LANES, LANES)
+            near = near - own * _step(weights, 3, back)
+            near = near * _node(weights, level, b, 2)
+            found = fma(near, _step(weights, 4, turned(back)), found)
+    store(sums, slot[u(end)] * SLOT + FAR, LANES, found)
+
+
+@inline
+def _slots(n: int, size: int) -> Any:
+    sums = np.empty((size + 2) * SLOT)
+    sums[:SLOT] = 0
+    return np.zeros(n, np.int32), np.empty(size + 2, np.int64), sums
+
+
+@kernel
+def _listed(
+    steps: Any, both: Any, kind: int, head: Any, pairs: Any, out: Any,
+    first: int, stop: int,
+) -> None:  # fmt: skip
+    ptr, to, ways, degree, level = steps
+    (starts, ends, backs), (records, logits, joined) = pairs, out
+    size = 0
+    for q in range(first, stop):
+        size += 1 + ptr[ends[q] + 1] - ptr[ends[q]]
+    slot, owner, sums = slots = _slots(len(level), min(size, len(level)))
+    block, x = np.zeros((FIELDS, BLOCK)), np.empty((len(head[0]), BLOCK))
+    done = first
+    while first < stop:
+        i, back, last, used = starts[first], backs[first], first, 1
+        weights = both[0][_int(back)], both[1][_int(back)]
+        while last < stop and starts[last] == i and backs[last] == back:
+            j = ends[last]
+            used = _open(slots, used, j)
+            for e in range(ptr[u(j)], ptr[u(j + 1)]):
+                used = _open(slots, used, to[u(e)])
+            last += 1
+        for e in range(ptr[u(i)], ptr[u(i + 1)]):
+            a, way = to[u(e)], _int(ways[u(e)])
+            two = _node(weights, level, a, 0) * _step(weights, 0, way)
+            three = _node(weights, level, a, 1) * _step(weights, 2, way)
+            low, high = ptr[u(a)], ptr[u(a + 1)]
+            # A hub is asked about the few nodes that are needed.
+            ask = high - low > 16 * used
+            for k in range(1 if ask else low, used if ask else high):
+                f = _search(to, low, high, owner[u(k)]) if ask else k
+                if f >= 0 and slot[u(to[u(f)])] != 0 and to[u(f)] != i:
+                    at, on = slot[u(to[u(f)])] * SLOT, _int(ways[u(f)])
+                    _add(sums, at, two, _step(weights, 1, on))
+                    _add(sums, at + NEAR, three, _step(weights, 3, on))
+        for q in range(first, last):
+            j = ends[q]
+            e = _search(to, ptr[u(j)], ptr[u(j + 1)], i)
+            way = turned(_int(ways[u(e)])) if e >= 0 else 0
+            if j != i:
+                _three_paths(steps, weights, slots, i, j, way)
+            at = slot[u(j)] * SLOT
+            write_record(
+                block, q - done, sums, at, degree, kind, i, j, way, back
+            )
+            if q + 1 - done == BLOCK or q + 1 == stop:
+                apply_head(block, q + 1 - done, head, x, logits, joined, done)
+                for p in range(done, min(q + 1, len(records))):
+                    for k in range(FIELDS):
+                        records[p, k] = block[k, p - done]
+                done = q + 1
+        for k in range(1, used):
+            slot[u(owner[k])] = 0
+        first = last
+
+
+@kernel
+def _rows(
+    steps: Any, weights: Any, kind: int, head: Any, starts: ndarray,
+    back: bool, deep: bool, columns: tuple[int, int], counts: ndarray,
+    out: Any,
+) -> None:  # fmt: skip
+    (ptr, to, ways, degree, level), (index, logits, joined) = steps, out
+    slot, owner, sums = slots = _slots(len(level), len(level))
+    reached = np.zeros(len(level) // 64 + 1, np.int64)  # One bit a node.
+    block, x = np.zeros((FIELDS, BLOCK)), np.empty((len(head[0]), BLOCK))
+    count = done = 0
+    for q, i in enumerate(starts):
+        # The neighbours get the first slots, in order.
+        used, before = 1, count
+        for e in range(ptr[i], ptr[i + 1]):
+            used = _open(slots, used, to[u(e)])
+        neighbours = used
+        for e in range(ptr[i], ptr[i + 1]):
+            a, way = to[u(e)], _int(ways[u(e)])
+            two = _node(weights, level, a, 0) * _step(weights, 0, way)
+            three = _node(weights, level, a, 1) * _step(weights, 2, way)
+            for f in range(ptr[u(a)], ptr[u(a + 1)]):
+                b, on = to[u(f)], _int(ways[u(f)])
+                if b != i:
+                    used = _open(slots, used, b)
+                    at = slot[u(b)] * SLOT
+                    _add(sums, at, two, _step(weights, 1, on))
+                    _add(sums, at + NEAR, three, _step(weights, 3, on))
+        for k in range(1, used if deep else 0):
+            b, near = owner[k], load(sums, k * SLOT + NEAR, LANES, LANES)
+            near = near * _node(weights, level, b, 2)
+            if total(near) > 0:
+                for f in range(ptr[u(b)], ptr[u(b + 1)]):
+                    j, on = to[u(f)], _int(ways[u(f)])
+                    used = _open(slots, used, j)
+                    _add(
+                        sums,
+                        slot[u(j)] * SLOT + FAR,
+                        near,
+                        _step(weights, 4, on),
+                    )
+        for e in range(ptr[i], ptr[i + 1] if deep else 0):
+            _three_paths(steps, weights, slots, i, to[u(e)], _int(ways[u(e)]))
+        for k in range(1, used):
+            j = owner[u(k)]
+            if j != i and columns[0] <= j < columns[1]:
+                reached[u(j >> 6)] |= 1 << (j & 63)
+        for word in range(columns[0] >> 6, (columns[1] + 63) >> 6):
+            bits, reached[u(word)] = reached[u(word)], 0
+            while bits:
+                j = word * 64 + count_bits(~bits & (bits - 1))
+                bits &= bits - 1
+                k = _int(slot[u(j)])
+                way = _int(ways[ptr[i] + k - 1]) if k < neighbours else 0
+                write_record(
+                    block,
+                    count - done,
+                    sums,
+                    k * SLOT,
+                    degree,
+                    kind,
+                    i,
+                    j,
+                    way,
+                    back,
+                )
+                index[u(count)] = j - columns[0]
+                count += 1
+                if count - done == BLOCK:
+                    apply_head(block, BLOCK, head, x, logits, joined, done)
+                    done = count
+        for k in range(1, used):
+            slot[u(owner[u(k)])] = 0
+        counts[q] = count - before
+    apply_head(block, count - done, head, x, logits, joined, done)
+
+
+@kernel
+def _common(
+    steps: Any, weight: ndarray, i: ndarray, j: ndarray, out: ndarray
+) -> None:
+    ptr, to, _, _, level = steps
+    for q in range(len(out)):
+        a, b = u(i[q]), u(j[q])
+        e, f, e_stop, f_stop = ptr[a], ptr[b], ptr[a + u(1)], ptr[b + u(1)]
+        if e_stop - e > f_stop - f:
+            e, f, e_stop, f_stop = f, e, f_stop, e_stop
+        value = 0.0
+        if f_stop - f > 8 * (e_stop - e):
+            for k in range(e, e_stop):
+                if _search(to, f, f_stop, to[u(k)]) >= 0:
+                    value += weight[u(level[u(to[u(k)])])]
+        elif a != b:
+            while e < e_stop and f < f_stop:
+                x, y = to[u(e)], to[u(f)]
+                if x == y:
+                    value += weight[u(level[u(x)])]
+                e, f = e + (x <= y), f + (y <= x)
+        out[q] = value
+
+
+def common(steps: Steps, weight: Tensor, i: Tensor, j: Tensor) -> Tensor:
+    """See :func:`..torch_backend.paths.common`."""
+    graph, (w, *ends) = arrays(steps), arrays([weight, i, j])
+    out, parts = np.empty(len(i)), num_parts(len(i), 2000)
+
+    def task(p: int) -> None:
+        mine = slice(*share(len(out), p, parts))
+        _common(graph, w, ends[0][mine], ends[1][mine], out[mine])
+
+    run(task, parts)
+    return torch.from_numpy(out)
+
+
+def _run_listed(
+    steps: Steps,
+    weights: Weights,
+    kind: int,
+    head: Head,
+    pairs: Any,
+    kept: int,
+) -> list[Tensor]:
+    count = len(pairs[0])
+    out = np.empty((kept, FIELDS)), np.empty(count), np.empty(count, bool)
+    args = (
+        arrays(steps),
+        arrays(weights),
+        kind,
+        arrays(head),
+        arrays(pairs),
+        out,
+    )
+    # Threads take runs in turn, as the work of a pair varies a lot.
+    parts, step = num_parts(count, 500), max(1000, count // 32)
+    runs = iter(range(0, count, step))
+
+    def task(_: int) -> None:
+        for first in runs:
+            _listed(*args, first, min(first + step, count))
+
+    run(task, parts)
+    return [*map(torch.from_numpy, out)]
+
+
+def records(
+    steps: Steps, weights: Weights, kind: int, *pairs: Tensor
+) -> Tensor:
+    """See :func:`..torch_backend.paths.records`."""
+    head = Head.plain(steps.degree)
+    return _run_listed(steps, weights, kind, head, pairs, len(pairs[0]))[0]
+
+
+def listed(
+    steps: Steps, weights: Weights, kind: int, head: Head, *pairs: Tensor
+) -> tuple[Tensor, Tensor]:
+    """See :func:`..torch_backend.paths.listed`."""
+    _, logits, joined = _run_listed(steps, weights, kind, head, pairs, 0)
+    return logits, joined
+
+
+def rows(
+    steps: Steps, weights: Weights, kind: int, head: Head, starts: Tensor,
+    back: bool, columns: tuple[int, int], bound: Tensor,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:  # fmt: skip
+    """See :func:`..torch_backend.paths.rows`. Some pairs that are neither
+    close nor joined may be listed, with a logit of zero."""
+    room, ids = np.append(0, bound.numpy().cumsum()), arrays([starts])[0]
+    out = [np.empty(room[-1], dtype) for dtype in (np.int64, float, bool)]
+    ptr, parts = np.zeros(len(ids) + 1, np.int64), num_parts(room[-1], 5000)
+    cuts = np.searchsorted(room, np.linspace(0, room[-1], parts + 1))
+    cuts[-1], mine = len(ids), arrays(x[int(back)] for x in weights)
+    deep = bool(mine[0][:, 1].any())
+
+    def task(p: int) -> None:
+        low, high = cuts[p], cuts[p + 1]
+        _rows(
+            arrays(steps), mine, kind, arrays(head), ids[low:high], back, deep,
+            columns, ptr[1:][low:high], tuple(x[room[low] :] for x in out),
+        )  # fmt: skip
+
+    run(task, parts)
+    ptr.cumsum(out=ptr)
+    for low, high in zip(cuts[1:], cuts[2:], strict=False):  # Closes the gaps.
+        for x in out:
+            x[ptr[low] : ptr[high]] = x[room[low] :][: ptr[high] - ptr[low]]
+    index, logits, joined = (torch.from_numpy(x[: ptr[-1]]) for x in out)
+    return torch.from_numpy(ptr), index, logits, joined

@@ -1,0 +1,156 @@
+"""Short paths between pairs, in plain PyTorch: a band of sources at a time."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from .. import walks
+from ..pairs import expand, offsets
+from ..walks import CLOSE, JOINED, LANES, THREE, TWO, Head, Steps, Weights
+
+
+def features(records: Tensor, field: Tensor, scale: Tensor) -> Tensor:
+    return (records[:, field] * scale).sum(dim=2).log1p()
+
+
+def head_logits(records: Tensor, head: Head) -> Tensor:
+    if len(head.field) == 0:
+        return records[:, TWO] + records[:, THREE]
+    x = features(records, head.field, head.scale)
+    # Not a matrix product, whose rounding would differ between equal rows.
+    units = head.layer[:, -1].repeat(len(x), 1)
+    for column, weight in zip(x.T, head.layer.T, strict=False):
+        units += column[:, None] * weight
+    return (units[:, 0] + (units[:, 1:].relu() * head.out).sum(1)) * records[
+        :, CLOSE
+    ]
+
+
+def _turned(way: Tensor) -> Tensor:
+    return (way & 1) * 2 + (way >> 1)
+
+
+def _bands(
+    steps: Steps, weights: Weights, kind: int, starts: Tensor, back: bool
+) -> Iterator[tuple[slice, Tensor]]:
+    """``[band, N, FIELDS]``: the records of each start with every node."""
+    ptr, to, way, degree, level = steps
+    n, to, way = len(level), to.long(), way.long()
+    node, step = weights.node[int(back)][level], weights.step[int(back)]
+    start, ones = torch.repeat_interleave(ptr.diff()), degree.new_ones(len(to))
+    arcs = {
+        k: torch.sparse_coo_tensor(
+            torch.stack([to, start])[:, way == k], ones[way == k], (n, n),
+            check_invariants=False,
+        ).coalesce()
+        for k in way.unique().tolist()
+    }  # fmt: skip
+
+    def hop(x: Tensor, place: int) -> Tensor:
+        out = torch.zeros_like(x)
+        for k, matrix in arcs.items():
+            out += (matrix @ x.flatten(1)).view_as(x) * step[place, k]
+        return out
+
+    size = max(1, (1 << (17 if ptr.is_cpu else 22)) // max(1, n))
+    for first in range(0, len(starts), size):
+        i = starts[first : first + size]
+        band, at = expand(ptr[i], ptr[i + 1])
+        link = way.new_zeros(n, len(i)).index_put_((to[at], band), way[at])
+        own = i, torch.arange(len(i), device=i.device)
+        leaving = step[2][link] * node[:, None, 1]
+        two, near = hop(step[0][link] * node[:, None, 0], 1), hop(leaving, 3)
+        two[own], near[own] = 0, 0
+        three = hop(near * node[:, None, 2], 4)
+        # A neighbour's own sum leaves out the walks that go through it.
+        j = to[at]
+        pair, e = expand(ptr[j], ptr[j + 1])
+        rest = (
+            near[to[e], band[pair]] - leaving[j, band][pair] * step[3][way[e]]
+        )
+        rest *= (
+            node[to[e], 2]
+            * step[4][_turned(way[e])]
+            * (to[e] != i[band[pair]])[:, None]
+        )
+        three[j, band] = rest.new_zeros(len(j), LANES).index_add_(
+            0, pair, rest
+        )
+        three[own] = 0
+
+        ends = torch.broadcast_tensors(degree[i][None], degree[:, None])
+        (source, target), link = (
+            (ends[::-1], _turned(link)) if back else (ends, link)
+        )
+        joined, reverse = link & 1, (link >> 1) * (kind == walks.DIRECTED)
+        a, b = source[..., 0] - joined, target[..., 1] - joined
+        if kind == walks.SYMMETRIC:
+            a, b = torch.minimum(a, b), torch.maximum(a, b)
+        close = (two + three).sum(dim=2) + reverse > 0
+        others = torch.stack(
+            [a, b, source[..., 1], target[..., 0], reverse, joined, close], 2
+        )
+        yield (
+            slice(first, first + size),
+            torch.cat([two, three, others], 2).transpose(0, 1),
+        )
+
+
+def records(
+    steps: Steps,
+    weights: Weights,
+    kind: int,
+    start: Tensor,
+    end: Tensor,
+    back: Tensor,
+) -> Tensor:
+    """``[E, FIELDS]`` for pairs in order of ``start`` and ``back``. Where that
+    is set, ``start`` is the target and ``end`` the source."""
+    out = steps.degree.new_empty(len(start), walks.FIELDS)
+    for turned in False, True:
+        pairs = (back == turned).nonzero()[:, 0]
+        starts, owner = start[pairs].unique(return_inverse=True)
+        for band, found in _bands(steps, weights, kind, starts, turned):
+            mine = (owner >= band.start) & (owner < band.stop)
+            out[pairs[mine]] = found[
+                owner[mine] - band.start, end[pairs[mine]]
+            ]
+    return out
+
+
+def listed(
+    steps: Steps, weights: Weights, kind: int, head: Head,
+    start: Tensor, end: Tensor, back: Tensor,
+) -> tuple[Tensor, Tensor]:  # fmt: skip
+    """The logits of :func:`records`, and which pairs are joined."""
+    found = records(steps, weights, kind, start, end, back)
+    return head_logits(found, head), found[:, JOINED] > 0
+
+
+def common(steps: Steps, weight: Tensor, i: Tensor, j: Tensor) -> Tensor:
+    """The sum of ``weight``, by level, over the common neighbours of pairs."""
+    node = weight.new_zeros(len(weight), 3, LANES)
+    node[:, 0, 0] = weight
+    step = weight.new_ones(5, 4, LANES)
+    step[:, 0] = 0
+    weights, back = Weights.both_ways(node, step), torch.zeros_like(i).bool()
+    return records(steps, weights, walks.SYMMETRIC, i, j, back)[:, TWO]
+
+
+def rows(
+    steps: Steps, weights: Weights, kind: int, head: Head, starts: Tensor,
+    back: bool, columns: tuple[int, int], bound: Tensor,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:  # fmt: skip
+    """For each of ``starts``, the nodes in the range ``columns`` that are
+    close or joined, at most ``bound``: the rows' offsets, the columns counted
+    from the first, the logits, and which are joined."""
+    parts = []
+    for _, found in _bands(steps, weights, kind, starts, back):
+        found = found[:, slice(*columns)]
+        kept = found[..., CLOSE] + found[..., JOINED] > 0
+        mine = found[kept]
+        logits, joined = head_logits(mine, head), mine[:, JOINED] > 0
+        parts.append((kept.sum(dim=1), kept.nonzero()[:, 1], logits, joined))
+    counts, index, logits, joined = map(torch.cat, zip(*parts, strict=True))
+    return offsets(counts), index, logits, joined
