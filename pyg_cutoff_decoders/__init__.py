@@ -8,6 +8,7 @@ from .decoders.graphite import GraphiteDecoder
 from .decoders.multi_pivot import MultiPivotDecoder
 from .decoders.path import PathDecoder
 from .decoders.refinement import GraphiteRefinement
+from .decoders.relational import RelationalDecoder
 from .decoders.stock import factors
 from .embedding.embed import embed
 from .embedding.result import GraphEmbedding
@@ -38,6 +39,7 @@ __all__ = [
     'MultiPivotDecoder',
     'PathDecoder',
     'ReconstructionReport',
+    'RelationalDecoder',
     'SparseRows',
     'all_pairs_loss',
     'bounds',

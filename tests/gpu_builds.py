@@ -77,6 +77,11 @@ def public_calls(width, dtype=torch.float32, n=17, edges=16, aligned=True):
     )
     plain.to(device)(z, index).sum().backward()
     decoder(z, index).sum().backward()
+    for cone in False, True:
+        typed = package.RelationalDecoder(
+            3, width, cone=cone, backend='triton'
+        )
+        typed.to(device)(z, index, index[0] % 3).sum().backward()
     for loss in package.sampled_loss, package.softmax_loss:
         loss(decoder, z, index).backward()
     package.all_pairs_loss(decoder, z, index, regularization=0.1).backward()

@@ -8,6 +8,7 @@ from torch_geometric.nn import InnerProductDecoder
 from ..inputs.embeddings import Embedding
 from ..ops.factors import Factors
 from .base import FactorDecoder
+from .relational import RelationalDecoder
 from .replica import uncompiled
 
 
@@ -23,7 +24,7 @@ class InnerProduct(FactorDecoder):
 def has_factors(decoder: Any) -> bool:
     decoder = uncompiled(decoder)
     stock = type(decoder) is InnerProductDecoder
-    return stock or isinstance(decoder, FactorDecoder)
+    return stock or isinstance(decoder, (FactorDecoder, RelationalDecoder))
 
 
 def as_factor_decoder(decoder: Any) -> FactorDecoder:
@@ -34,6 +35,11 @@ def as_factor_decoder(decoder: Any) -> FactorDecoder:
     # A subclass of the stock decoder could score anything.
     if type(decoder) is InnerProductDecoder:
         return InnerProduct()
+    if isinstance(decoder, RelationalDecoder):
+        raise TypeError(
+            "'decoder' must be one without edge types here (got a "
+            "'RelationalDecoder'); pass 'decoder.relation(r)'"
+        )
     hint = "; pass 'model.decoder'" if hasattr(decoder, 'decoder') else ''
     raise TypeError(
         f"'decoder' must be a 'FactorDecoder' or PyG's own "

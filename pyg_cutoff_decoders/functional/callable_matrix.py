@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
+from ..decoders.relational import MAX_RELATIONS
 from ..decoders.replica import evaluating
 from ..inputs.embeddings import check_pair
 from ..kernels.pairs import Pairs, pointers
@@ -42,7 +43,7 @@ class CallableMatrix:
                 f"'z' must be a tensor with a row for each node, or a pair of "
                 f'them (got {type(src).__name__})'
             )
-        warn_if_twice(z, stacklevel=5)
+        warn_if_twice(z)
         self.z, self.home = z, src.device
         self.dtype = torch.promote_types(src.real.dtype, torch.float32)
         self.decoder = evaluating(decoder) if _is_plain(decoder) else decoder
@@ -50,7 +51,7 @@ class CallableMatrix:
         self.options = (
             {'sigmoid': False} if _takes_sigmoid(self.decoder) else {}
         )
-        relations = 0 if edge_type is None else 1 << 20
+        relations = 0 if edge_type is None else _most_relations(src, dst)
         self.space = PairSpace(src, dst, batch, False, relations)
         if not self.space.has_loops:
             self.space.unordered = self._is_symmetric(links)
@@ -115,6 +116,11 @@ class CallableMatrix:
             logits.append(x[i, j])
             places.append(dense_places(x, live, i, j))
         return torch.cat(logits), torch.cat(places, dim=1)
+
+
+def _most_relations(src: Tensor, dst: Tensor | None) -> int:
+    pairs = len(src) * len(src if dst is None else dst)
+    return min(MAX_RELATIONS, 2**62 // max(1, pairs))
 
 
 def _is_plain(decoder: Any) -> bool:

@@ -15,7 +15,7 @@ from ..pairs.queries import Queries, by_side, check_side
 from ..pairs.space import PairSpace
 from .callable_matrix import CallableMatrix
 from .exact_matrix import ExactMatrix
-from .logit_matrix import LogitMatrix
+from .logit_matrix import open_matrix
 from .ranking import read_candidates, to_ranks
 
 Matrix = ExactMatrix | CallableMatrix
@@ -132,7 +132,7 @@ def evaluate_links(
     """
     matrix: Matrix
     if has_factors(decoder):
-        matrix = ExactMatrix(LogitMatrix(decoder, z, batch, backend), progress)
+        matrix = ExactMatrix(open_matrix(decoder, z, batch, backend), progress)
     else:
         matrix = CallableMatrix(decoder, z, batch, edge_index, edge_type)
     return evaluate(

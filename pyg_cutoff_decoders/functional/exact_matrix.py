@@ -32,6 +32,9 @@ class ExactMatrix:
         self.space, self.backend = matrix.space, matrix.backend
         self.result = matrix.result
         self.decoder: Any = in_float64(matrix.decoder, matrix.src.device)
+        self.is_sparse = (
+            not self.space.relations and self.decoder.has_sparse_term
+        )
         self._columns: dict[bool, Columns] = {}
         for side in matrix.src, matrix.dst:
             if side is not None and not side.detach().sum().isfinite():
@@ -56,11 +59,19 @@ class ExactMatrix:
             return self.decoder.pair_factors(*self._embeddings(), batch)
 
     @torch.no_grad()
-    def _factor(self, ids: Tensor, sources: bool) -> Tensor:
-        """The factor of some sources, or of some destinations."""
+    def _factor(self, sources: bool, ids: Tensor, *types: Tensor) -> Tensor:
+        """The factor of some sources, or of some destinations. With ``types``
+        they are queries."""
+        src, dst = self.matrix.src, self.matrix.dst
+        side = src if sources or dst is None else dst
+        if types:
+            return self.decoder.query_factors(
+                self._double(side, ids), *types, not sources
+            )
+        if self.space.relations:
+            return self.decoder.candidate_factors(self._double(side, ids))
         if self.decoder.row_wise:
-            src, dst = self.matrix.src, self.matrix.dst
-            z = self._double(src if sources or dst is None else dst, ids)
+            z = self._double(side, ids)
             structure, wanted = self.decoder.pair_factors(z, None), None
         else:
             structure, wanted = self._structure, ids
@@ -77,28 +88,27 @@ class ExactMatrix:
             max(TILE, _BLOCK // (self.matrix.src.size(1) + 2))
         )
 
-    def _gather(self, ids: Tensor, sources: bool) -> Tensor:
-        first, *rest = self._pieces(ids)
-        out = self._factor(first, sources)
+    def _gather(self, sources: bool, *rows: Tensor) -> Tensor:
+        first, *rest = zip(*map(self._pieces, rows), strict=True)
+        out = self._factor(sources, *first)
         if rest:
-            whole = out.new_empty(len(ids), out.size(1))
+            head, out = out, out.new_empty(len(rows[0]), out.size(1))
+            out[: len(head)] = head
             for part, piece in zip(
-                whole.split(len(first)), [first, *rest], strict=True
+                out.split(len(head))[1:], rest, strict=True
             ):
-                part.copy_(
-                    out if piece is first else self._factor(piece, sources)
-                )
-            out = whole
+                part.copy_(self._factor(sources, *piece))
         return self._finite(out)
 
     def left(self, queries: Queries) -> Tensor:
-        space = queries.space
-        return self._gather(space.src.ids(queries.node), not space.is_reversed)
+        space, types = queries.space, queries.relation
+        rows = space.src.ids(queries.node), *([] if types is None else [types])
+        return self._gather(not space.is_reversed, *rows)
 
     def right(self, space: PairSpace, positions: Tensor) -> Tensor:
         if space.is_reversed in self._columns:
             return self._columns[space.is_reversed].right[positions]
-        return self._gather(space.dst.ids(positions), space.is_reversed)
+        return self._gather(space.is_reversed, space.dst.ids(positions))
 
     def columns(self, space: PairSpace) -> Columns:
         """All columns, which are kept."""
@@ -112,7 +122,7 @@ class ExactMatrix:
     ) -> Iterable[Columns]:
         # A few queries are one run, and pass once over pieces of the columns.
         space = queries.space
-        few = len(queries) <= (1 if self.decoder.has_sparse_term else TILE)
+        few = len(queries) <= (1 if self.is_sparse else TILE)
         if few and space.is_reversed not in self._columns:
             pieces = self._pieces(
                 space.reversed().rows if among is None else among
@@ -128,7 +138,7 @@ class ExactMatrix:
 
     def _sparse(self, queries: Queries) -> Sparse | None:
         space = queries.space
-        if not self.decoder.has_sparse_term:
+        if not self.is_sparse:
             return None
 
         @torch.no_grad()
@@ -200,6 +210,9 @@ class ExactMatrix:
     def scores(self, links: Tensor) -> Tensor:
         """The logits of listed pairs."""
         index = self.space.ids(links).to(self.space.device)
+        if self.space.relations:
+            args = *self._embeddings(), index, self.backend
+            return self._finite(self.decoder.triple_logits(*args))
         logits = score_edges(self._structure, index, self.backend)
         return self._finite(self.decoder.add_sparse_term(logits, index))
 

@@ -1,13 +1,14 @@
 """From a decoder and ``z`` to factors in the order of their pairs."""
 
-import warnings
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..decoders.base import FactorDecoder
+from ..decoders.relational import RelationalDecoder
+from ..decoders.replica import uncompiled
 from ..decoders.stock import as_factor_decoder
+from ..inputs.checks import warn
 from ..ops.backend import check_backend
 from ..ops.edge import score_edges
 from ..ops.factors import Factors, full_dtype, multiply_out
@@ -24,15 +25,19 @@ class LogitMatrix:
     """
 
     def __init__(self, decoder: Any, z: Any, batch: Any, backend: str) -> None:
-        self.decoder: FactorDecoder = as_factor_decoder(decoder)
+        self.decoder: Any = self._accept(decoder)
         self.src, self.dst = self.decoder.check_embeddings(z)
-        self.space = PairSpace(
-            self.src, self.dst, batch, self.decoder.symmetric
-        )
+        self.space = self._space(batch)
         self.batch = batch
         named = check_backend(backend) != 'auto'
         self.backend = backend if named else self.decoder.backend
-        warn_if_twice(z, stacklevel=5)
+        warn_if_twice(z)
+
+    def _accept(self, decoder: Any) -> Any:
+        return as_factor_decoder(decoder)
+
+    def _space(self, batch: Any) -> PairSpace:
+        return PairSpace(self.src, self.dst, batch, self.decoder.symmetric)
 
     def sweep(self, **options: Any) -> Sweep:
         half = self.src.dtype in (torch.float16, torch.bfloat16)
@@ -72,13 +77,53 @@ class LogitMatrix:
         return x.to(self.src.device)
 
 
-def warn_if_twice(z: Any, stacklevel: int) -> None:
+class TypedMatrix(LogitMatrix):
+    """A matrix with a row for each node and relation."""
+
+    def _accept(self, decoder: Any) -> Any:
+        return uncompiled(decoder)
+
+    def _space(self, batch: Any) -> PairSpace:
+        relations = self.decoder.num_relations
+        return PairSpace(self.src, self.dst, batch, False, relations)
+
+    def refuse_sparse(self, name: str) -> None:
+        """It has none."""
+
+    def structure(self) -> Factors:
+        return Factors(self.src, self.dst)
+
+    def factors(
+        self, structure: Factors, queries: Queries | None = None
+    ) -> tuple[Tensor, Tensor]:
+        assert queries is not None and queries.relation is not None
+        space, dst = queries.space, self.src if self.dst is None else self.dst
+        own, other = (dst, self.src) if space.is_reversed else (self.src, dst)
+        rows = own.index_select(0, space.src.ids(queries.node).to(own.device))
+        types = queries.relation.to(own.device)
+        left = self.decoder.query_factors(rows, types, space.is_reversed)
+        right = self.decoder.candidate_factors(other).to(
+            space.device, left.dtype
+        )
+        return left.to(space.device), space.dst.arrange(right)
+
+    def logits(self, structure: Factors, links: Tensor) -> Tensor:
+        args = self.src, self.dst, self.space.ids(links), self.backend
+        return self.decoder.triple_logits(*args)
+
+
+def open_matrix(decoder: Any, z: Any, batch: Any, backend: str) -> LogitMatrix:
+    """For the functions that take edge types."""
+    typed = isinstance(uncompiled(decoder), RelationalDecoder)
+    return (TypedMatrix if typed else LogitMatrix)(decoder, z, batch, backend)
+
+
+def warn_if_twice(z: Any) -> None:
     if isinstance(z, (tuple, list)) and z[0] is z[1]:
-        warnings.warn(
+        warn(
             "'z' is one tensor twice, which stands for a bipartite graph, so "
             "a node can be suggested to itself; pass 'z' alone for one set of "
             'nodes',
-            stacklevel=stacklevel,
         )
 
 
@@ -91,8 +136,7 @@ def taint(structure: Factors) -> Tensor:
 
 def warn_if_all_excluded(given: int, kept: int, name: str) -> None:
     if given > 0 and kept == 0:
-        warnings.warn(
+        warn(
             f"'exclude' holds every pair of '{name}', so no positive is left; "
             f"pass edges that must not be negatives as 'known'",
-            stacklevel=4,
         )

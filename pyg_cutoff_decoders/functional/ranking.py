@@ -1,20 +1,19 @@
 """Each node's candidates, in order."""
 
-import warnings
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch_geometric.nn import InnerProductDecoder
 
-from ..inputs.checks import check_count
+from ..inputs.checks import check_count, warn
 from ..inputs.embeddings import Embedding
 from ..inputs.graphs import read_nodes, read_subset
 from ..pairs.keys import union
 from ..pairs.queries import Queries, by_side, check_side
 from ..pairs.space import PairSpace, refuse_types
 from .exact_matrix import ExactMatrix
-from .logit_matrix import LogitMatrix
+from .logit_matrix import open_matrix
 
 #: The most entries in the result of `top_links`, and the most that are padding
 #: past the last destination.
@@ -68,7 +67,7 @@ def top_links(
         first. A node with fewer than :obj:`k` candidates is padded with
         :obj:`-inf` and -1, with a warning.
     """
-    matrix = ExactMatrix(LogitMatrix(decoder, z, batch, backend), progress)
+    matrix = ExactMatrix(open_matrix(decoder, z, batch, backend), progress)
     return best_links(matrix, k, nodes, [exclude], candidates, side, edge_type)
 
 
@@ -80,7 +79,7 @@ def best_links(
     candidates: Any = None,
     side: str = 'destination',
     edge_type: Tensor | None = None,
-    warn: bool = True,
+    quiet: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """:func:`top_links`, without the pairs of several graphs."""
     k, space = check_count(k, 'k', 1), matrix.space
@@ -114,12 +113,11 @@ def best_links(
         at = order[part], slice(best.size(1))
         logits[at] = best.to(dtype)
         index[at] = torch.where(found < 0, -1, space.dst.ids(found))
-    if warn and (short := int((index[:, -1] < 0).sum())):
-        warnings.warn(
+    if not quiet and (short := int((index[:, -1] < 0).sum())):
+        warn(
             f'{short} of {len(rows)} nodes have fewer than k={k} candidates, '
             f"and are padded with the index -1, which PyG's metrics can count "
             f"as a hit; mask 'index < 0' or lower 'k'",
-            stacklevel=4,
         )
     return matrix.result(logits), matrix.result(index)
 
@@ -191,7 +189,7 @@ def rank_links(
     Returns:
         Floats of shape :obj:`[E]`, or :obj:`[2 * E]` for both sides.
     """
-    matrix = ExactMatrix(LogitMatrix(decoder, z, batch, backend), progress)
+    matrix = ExactMatrix(open_matrix(decoder, z, batch, backend), progress)
     side = check_side(side, matrix.space, auto=False)
     links = matrix.space.links(edge_index, 'edge_index', edge_type)
     among, ranks = read_candidates(matrix.space, candidates), []

@@ -10,13 +10,8 @@ from ..inputs.checks import check_count
 from ..inputs.embeddings import Embedding
 from ..inputs.graphs import read_flags
 from ..kernels.torch_backend.loss import softplus
-from ..pairs.keys import contains, difference, union
-from ..pairs.sampling import FreePairs
-from ..pairs.space import PairSpace, refuse_types
-from .logit_matrix import LogitMatrix, taint, warn_if_all_excluded
-
-#: The most negatives that one call draws. Each takes about 60 bytes.
-MAX_NEGATIVES = 10**9
+from ..pairs.sampling import sample_pairs, sample_triples
+from .logit_matrix import open_matrix, taint, warn_if_all_excluded
 
 
 @torch.compiler.disable
@@ -73,53 +68,42 @@ def sampled_loss(
         A scalar in float32, or float64 if :obj:`z` is.
     """
     num_negatives = check_count(num_negatives, 'num_negatives', 1, 10**6)
-    matrix = LogitMatrix(decoder, z, batch, backend)
+    matrix = open_matrix(decoder, z, batch, backend)
     space, neg = matrix.space, None
-    refuse_types(edge_type)
     if neg_edge_index is not None:
-        neg = space.listed(neg_edge_index, 'neg_edge_index')
-    if edge_label is not None:
-        pos = space.listed(pos_edge_index, 'pos_edge_index')
-        pos, neg = _split_by_label(pos, neg, edge_label)
-        given, pos_edge_index = space.distinct(pos), pos
-    else:
-        given = space.keys(pos_edge_index, 'pos_edge_index')
-    sets = [
-        (pos_edge_index, given),
-        (known, space.keys(known, 'known')),
-        (exclude, space.keys(exclude, 'exclude')),
-    ]
-    edges = space.prepared(
-        'positives',
-        [pos_edge_index, exclude],
-        lambda: difference(given, sets[2][1]),
+        neg = space.typed(neg_edge_index, 'neg_edge_index')
+    pos = pos_edge_index
+    if space.relations or edge_type is not None or edge_label is not None:
+        pos = space.links(pos_edge_index, 'pos_edge_index', edge_type)
+        if neg is not None and len(neg) < len(pos):
+            neg = _with_types(neg, pos)
+        if edge_label is not None:
+            pos, neg = _split_by_label(pos, neg, edge_label)
+        if not space.relations:
+            pos = space.ids(pos)
+    sample = (sample_triples if space.relations else sample_pairs)(
+        space, pos, neg, known, exclude, num_negatives, generator
     )
-    warn_if_all_excluded(len(given), len(edges), 'pos_edge_index')
-    if neg is None:
-        _check_total(len(edges), num_negatives)
-        neg = _draw(space, sets, space.sizes(edges) * num_negatives, generator)
-    else:
-        keep = (neg[0] != neg[1]) | space.bipartite
-        for _, keys in sets[1:]:
-            keep &= ~contains(keys, space.key(*neg))
-        neg = neg[:, keep]
-
-    links = torch.cat([torch.stack(space.split(edges)), neg], dim=1)
+    warn_if_all_excluded(sample.given, sample.edges.size(1), 'pos_edge_index')
+    links = torch.cat([sample.edges, sample.others], dim=1)
     with torch.autocast(matrix.src.device.type, enabled=False):
         structure = matrix.structure()
-        a, b = matrix.logits(structure, links).split([len(edges), neg.size(1)])
+        a, b = matrix.logits(structure, links).tensor_split(
+            [sample.edges.size(1)]
+        )
         loss = softplus(-a).sum() / max(1, len(a))
         loss = loss + softplus(b).sum() / max(1, len(b))
     return loss + taint(structure)
 
 
-def _check_total(edges: int, num_negatives: int) -> None:
-    if edges * num_negatives > MAX_NEGATIVES:
+def _with_types(neg: Tensor, pos: Tensor) -> Tensor:
+    if neg.size(1) != pos.size(1):
         raise ValueError(
-            f"'num_negatives' times the {edges:,} edges must be at most "
-            f'{MAX_NEGATIVES:,} (got {num_negatives:,}); lower it, or pass '
-            f'the edges in mini-batches'
+            f"'neg_edge_index' must have a column for each of the "
+            f'{pos.size(1)} edges, whose type it takes (got {neg.size(1)}); '
+            f"or pass an 'EdgeSet' with its own 'edge_type'"
         )
+    return torch.cat([neg, pos[2:]])
 
 
 def _split_by_label(
@@ -136,30 +120,3 @@ def _split_by_label(
         zeros = index[:, ~is_edge]
         neg = zeros if neg is None else torch.cat([neg, zeros], dim=1)
     return index[:, is_edge], neg
-
-
-def _draw(
-    space: PairSpace,
-    sets: list[tuple[Any, Tensor]],
-    wanted: Tensor,
-    generator: torch.Generator | None,
-) -> Tensor:
-    # The free pairs of the edge sets are numbered once, and kept with the
-    # largest. The other graphs are stepped over in each draw.
-    sets = sorted(
-        (x for x in sets if x[0] is not None), key=lambda x: -len(x[1])
-    )
-    fixed = [x for x in sets if space.is_prepared(x[0])] or sets
-    rest = [
-        keys for graph, keys in sets if not any(graph is x for x, _ in fixed)
-    ]
-    free = space.prepared(
-        'free',
-        [graph for graph, _ in fixed],
-        lambda: FreePairs.of(space, _merged([keys for _, keys in fixed])),
-    )
-    return free.draw(wanted, generator, _merged(rest) if rest else None)
-
-
-def _merged(sets: list[Tensor]) -> Tensor:
-    return sets[0] if len(sets) == 1 else union(*sets)

@@ -16,7 +16,7 @@ from ..ops.loss import Contest, softmax_sum
 from ..pairs.keys import difference, union
 from ..pairs.queries import Queries, by_side, check_side
 from ..pairs.space import PairSpace
-from .logit_matrix import LogitMatrix, taint, warn_if_all_excluded
+from .logit_matrix import open_matrix, taint, warn_if_all_excluded
 
 
 @torch.compiler.disable
@@ -79,7 +79,7 @@ def softmax_loss(
         raise ValueError(
             f"'temperature' must be positive and finite (got {temperature})"
         )
-    matrix = LogitMatrix(decoder, z, batch, backend)
+    matrix = open_matrix(decoder, z, batch, backend)
     matrix.refuse_sparse('softmax_loss')
     space = matrix.space
     side = check_side(side, space, auto=True)

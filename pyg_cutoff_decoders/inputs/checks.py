@@ -4,6 +4,8 @@ Shapes are not compared under ``torch.jit.trace``, where that would warn.
 """
 
 import math
+import sys
+import warnings
 from typing import Any
 
 import numpy as np
@@ -169,3 +171,15 @@ def check_number(value: Any, name: str, least: float = -math.inf) -> float:
         bound = '' if least == -math.inf else f' of at least {least}'
         raise ValueError(f"'{name}' must be a number{bound} (got {value!r})")
     return number
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warns at the first caller outside this package and torch."""
+    frame, level = sys._getframe(), 1
+    ours = __name__.partition('.')[0], 'torch'
+    while (
+        frame.f_back
+        and frame.f_globals.get('__name__', '').partition('.')[0] in ours
+    ):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

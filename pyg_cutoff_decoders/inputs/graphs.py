@@ -235,7 +235,7 @@ def read_types(
             f'each edge, as integers of shape [{count}]'
         )
     edge_type = as_indices(edge_type, name, device)
-    if edge_type.shape != (count,):
+    if not torch.jit.is_tracing() and edge_type.shape != (count,):
         raise ValueError(
             f"'{name}' must have shape [{count}], one type for each edge or "
             f'query (got {list(edge_type.shape)})'

@@ -4,12 +4,13 @@ import functools
 import importlib
 import importlib.util
 import os
-import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+
+from ..inputs.checks import warn
 
 T = TypeVar('T')
 
@@ -76,12 +77,11 @@ def _choose(device: torch.device) -> str:
 
 def _give_up(device: torch.device, backend: str, cause: str) -> None:
     _automatic[device] = 'torch'
-    warnings.warn(
+    warn(
         f"The '{backend}' kernels cannot run on '{device}', so plain torch "
         f"takes over, which is slower; backend='torch' avoids this warning. "
         f'The cause: {cause}',
         RuntimeWarning,
-        stacklevel=2,
     )
 
 

@@ -58,7 +58,8 @@ def _fake_forward(left: Tensor, *rest: Any) -> Tensor:
 def _fake_backward(
     grad: Tensor, left: Tensor, right: Tensor | None, *rest: Any
 ) -> tuple[Tensor, ...]:
-    shapes = left.shape, 0 if right is None else right.shape, left.size(1), ()
+    shapes = [left.shape, 0 if right is None else right.shape]
+    shapes += [rest[0].shape, rest[0].shape[:-1]]
     return tuple(left.new_empty(shape) for shape in shapes)
 
 
@@ -143,11 +144,49 @@ def _refuse_kernel(backend: str) -> None:
 def _dispatch_with_reason(*args: Any) -> Tensor:
     try:
         return _dispatch(*args)
-    except IndexError:
-        left, right, *_, index, _ = args
+    except (IndexError, RuntimeError):  # `index_select` raises either.
+        left, right, weight, *_, index, _ = args
+        if not left.is_cpu or is_transformed(left):
+            raise
         m = len(left if right is None else right)
         explain_index_error(index, len(left), m)
+        if weight.dim() == 2:
+            check_range(index[2], 'edge_type', len(weight), noun='relations')
         raise
+
+
+def _score(
+    left: Tensor,
+    right: Tensor | None,
+    weight: Tensor,
+    cone: Tensor | None,
+    bias: Tensor | None,
+    index: Tensor,
+    backend: str,
+) -> Tensor:
+    dtype = full_dtype(left, right)
+    weight = weight.to(dtype)
+    cone = None if cone is None else cone.to(dtype)
+    bias = None if bias is None else bias.to(dtype)
+    if torch.jit.is_scripting():
+        _refuse_kernel(backend)
+        return reference(left, right, weight, cone, bias, index)
+    return _dispatch_with_reason(
+        left, right, weight, cone, bias, index, backend
+    )
+
+
+def score_triples(
+    left: Tensor,
+    right: Tensor | None,
+    weight: Tensor,
+    cone: Tensor | None,
+    triples: Tensor,
+    backend: str,
+) -> Tensor:
+    """:func:`score_edges`, with a row of ``weight`` and a ``cone`` for each
+    relation. ``triples`` has the relations as its third row."""
+    return _score(left, right, weight, cone, None, triples, backend)
 
 
 def score_edges(factors: Factors, index: Tensor, backend: str) -> Tensor:
@@ -158,16 +197,7 @@ def score_edges(factors: Factors, index: Tensor, backend: str) -> Tensor:
     dtype = full_dtype(left, right)
     if weight is None:
         weight = torch.ones(left.size(1), dtype=dtype, device=left.device)
-    weight = weight.to(dtype)
-    cone = None if cone is None else cone.to(dtype)
-    bias = None if bias is None else bias.to(dtype)
-    if torch.jit.is_scripting():
-        _refuse_kernel(backend)
-        out = reference(left, right, weight, cone, bias, index)
-    else:
-        out = _dispatch_with_reason(
-            left, right, weight, cone, bias, index, backend
-        )
+    out = _score(left, right, weight, cone, bias, index, backend)
     if left_scale is not None:
         if right_scale is None:
             right_scale = left_scale

@@ -4,12 +4,18 @@ The free pairs are numbered, and numbers are drawn. Nothing is rejected, so a
 nearly complete graph costs no more than a sparse one.
 """
 
+from typing import Any, NamedTuple
+
 import torch
 from torch import Tensor
 
 from ..kernels.pairs import offsets
-from .keys import decode, difference, sort_
+from .keys import contains, decode, difference, sort_, union
+from .queries import Queries, by_side, turn
 from .space import PairSpace
+
+#: The most negatives that one call draws. Each takes about 60 bytes.
+MAX_NEGATIVES = 10**9
 
 
 def _numbers(like: Tensor, generator: torch.Generator | None) -> Tensor:
@@ -82,3 +88,121 @@ class FreePairs:
             numbers = _past(level, numbers)
         row = torch.searchsorted(self.before, numbers, right=True) - 1
         return torch.stack([row, numbers - self.shift[row]])
+
+
+class Sample(NamedTuple):
+    """How many positives were given, those that count, and the negatives."""
+
+    given: int
+    edges: Tensor
+    others: Tensor
+
+
+def sample_pairs(
+    space: PairSpace,
+    pos: Any,
+    neg: Tensor | None,
+    known: Any,
+    exclude: Any,
+    num_negatives: int,
+    generator: torch.Generator | None,
+) -> Sample:
+    """The distinct pairs of the graph ``pos``, and ``neg`` or free pairs."""
+    given, excluded = (
+        space.keys(pos, 'pos_edge_index'),
+        space.keys(exclude, 'exclude'),
+    )
+    sets = [
+        (pos, given),
+        (known, space.keys(known, 'known')),
+        (exclude, excluded),
+    ]
+    edges = space.prepared(
+        'positives', [pos, exclude], lambda: difference(given, excluded)
+    )
+    if neg is None:
+        _check_total(len(edges), num_negatives)
+        neg = _draw(space, sets, space.sizes(edges) * num_negatives, generator)
+    else:
+        keep = (neg[0] != neg[1]) | space.bipartite
+        for _, keys in sets[1:]:
+            keep &= ~contains(keys, space.key(*neg))
+        neg = neg[:, keep]
+    return Sample(len(given), torch.stack(space.split(edges)), neg)
+
+
+def sample_triples(
+    space: PairSpace,
+    pos: Tensor,
+    neg: Tensor | None,
+    known: Any,
+    exclude: Any,
+    num_negatives: int,
+    generator: torch.Generator | None,
+) -> Sample:
+    """The distinct triples of ``pos``, and ``neg`` or copies of them in which
+    either end is replaced."""
+    queries, owner = Queries.of(space, pos)
+    given = union(queries.key(owner, pos[1]))
+    kept = difference(given, queries.joined(exclude, 'exclude'))
+    edges = queries.links(*space.split(kept))
+
+    def taken(queries: Queries) -> list[Tensor]:
+        return [
+            queries.joined(known, 'known'),
+            queries.joined(exclude, 'exclude'),
+        ]
+
+    if neg is not None:
+        queries, owner = Queries.of(space, neg)
+        listed = contains(union(*taken(queries)), queries.key(owner, neg[1]))
+        return Sample(len(given), edges, neg[:, ~listed])
+    _check_total(len(kept), num_negatives)
+    coins = _numbers(kept.new_empty(len(kept), num_negatives), generator) % 2
+    counts, others = coins.sum(dim=1), []
+    for view, links in by_side(space, edges, 'both'):
+        queries, owner = Queries.of(view, links)
+        keys = union(queries.key(owner, links[1]), *taken(queries))
+        rows = torch.arange(len(queries) + 1, device=keys.device)
+        free = FreePairs(*view.columns(queries.node), keys, view.m, rows)
+        wanted = torch.zeros_like(queries.node).index_add_(0, owner, counts)
+        drawn = queries.links(*free.draw(wanted, generator))
+        others.append(turn(drawn) if view.is_reversed else drawn)
+        counts = num_negatives - counts
+    return Sample(len(given), edges, torch.cat(others, dim=1))
+
+
+def _check_total(edges: int, num_negatives: int) -> None:
+    if edges * num_negatives > MAX_NEGATIVES:
+        raise ValueError(
+            f"'num_negatives' times the {edges:,} edges must be at most "
+            f'{MAX_NEGATIVES:,} (got {num_negatives:,}); lower it, or pass '
+            f'the edges in mini-batches'
+        )
+
+
+def _draw(
+    space: PairSpace,
+    sets: list[tuple[Any, Tensor]],
+    wanted: Tensor,
+    generator: torch.Generator | None,
+) -> Tensor:
+    # The free pairs of the edge sets are numbered once, and kept with the
+    # largest. The other graphs are stepped over in each draw.
+    sets = sorted(
+        (x for x in sets if x[0] is not None), key=lambda x: -len(x[1])
+    )
+    fixed = [x for x in sets if space.is_prepared(x[0])] or sets
+    rest = [
+        keys for graph, keys in sets if not any(graph is x for x, _ in fixed)
+    ]
+    free = space.prepared(
+        'free',
+        [graph for graph, _ in fixed],
+        lambda: FreePairs.of(space, _merged([keys for _, keys in fixed])),
+    )
+    return free.draw(wanted, generator, _merged(rest) if rest else None)
+
+
+def _merged(sets: list[Tensor]) -> Tensor:
+    return sets[0] if len(sets) == 1 else union(*sets)

@@ -83,6 +83,12 @@ class PairSpace:
             self.dst = NodeOrder(dst, batch[1], 'batch[1]')
         #: What a key's row is multiplied by.
         self.m = max(1, self.dst.size)
+        if relations * self.src.size * self.m > 2**62:
+            raise ValueError(
+                f'The relations, sources and destinations must multiply to at '
+                f'most 2**62 (got {relations:,}, {self.src.size:,} and '
+                f"{self.m:,}); take one 'decoder.relation(r)' at a time"
+            )
         self.num_graphs = self._count_graphs() if self.batched else 1
 
     def _count_graphs(self) -> int:

@@ -36,10 +36,10 @@ def _score_rows(
     left: ndarray,
     right: ndarray,
     weight: ndarray,
-    has_cone: bool,
-    cone: float,
+    cone: ndarray,
     bias: float,
     index: ndarray,
+    types: Any,
     out: ndarray,
     start: int,
     stop: int,
@@ -51,6 +51,11 @@ def _score_rows(
         if i < -n or i >= n or j < -m or j >= m:
             return False
         i, j = (i + n if i < 0 else i), (j + m if j < 0 else j)
+        r = 0
+        if types is not None:
+            r = types[np.uint64(e)]
+            if r < 0 or r >= len(weight):
+                return False
         soon = min(e + AHEAD, stop - 1)
         next_i, next_j = index[0, soon] * width, index[1, soon] * width
         dot = aa = bb = splat(left, 0, LANES)
@@ -61,15 +66,15 @@ def _score_rows(
             prefetch(right, next_j + k)
             a = load(left, i * width + k, rest, LANES)
             b = load(right, j * width + k, rest, LANES)
-            dot = fma(a * b, load(weight, k, rest, LANES), dot)
+            dot = fma(a * b, load(weight, r * width + k, rest, LANES), dot)
             aa, bb = fma(a, a, aa), fma(b, b, bb)
         if width % LANES:  # Such a row can reach into one more cache line.
             prefetch(left, next_i + width - 1)
             prefetch(right, next_j + width - 1)
         value = total(dot) + bias
-        if has_cone:
+        if len(cone) > 0:
             na, nb = _length(aa, left, i), _length(bb, right, j)
-            value -= (cone * min(na, nb)) * max(na, nb)
+            value -= (cone[np.uint64(r)] * min(na, nb)) * max(na, nb)
         out[e] = value
     return True
 
@@ -81,6 +86,7 @@ def _collect_rows(
     own: ndarray,
     other: ndarray,
     source: ndarray,
+    typed: Any,
     has_cone: bool,
     sums: ndarray,
     tally: ndarray,
@@ -90,7 +96,8 @@ def _collect_rows(
     # For the rows of `sums` from `start` to `stop`, adds up `grad * row` over
     # their partners in `source`. `tally` gets the same sum of the partners'
     # lengths, and a mark. No two threads own a row, so nothing is atomic and
-    # the order of each sum is that of the edges.
+    # the order of each sum is that of the edges. Edges that are `typed` take
+    # their weight and cone here, and add to the `totals` of their relation.
     n, (m, width) = sums.shape[0], source.shape
     mine = np.empty((BLOCK + AHEAD, 3), np.int64)
     for first in range(0, len(grad), BLOCK):
@@ -105,6 +112,12 @@ def _collect_rows(
         for t in range(count):
             i, j = mine[t, 0], mine[t, 1]
             g = grad[np.uint64(mine[t, 2])]
+            if typed is not None:
+                types, weight, cone, rows, totals = typed
+                r = types[np.uint64(mine[t, 2])]
+                if r < 0 or r >= len(weight):
+                    continue
+                aa = splat(source, 0, LANES)
             next_i, next_j = mine[t + AHEAD, 0], mine[t + AHEAD, 1]
             scale, bb = splat(source, g, LANES), splat(source, 0, LANES)
             for block in range(whole + 1):
@@ -114,14 +127,27 @@ def _collect_rows(
                 prefetch(source, next_j * width + k)
                 b = load(source, j * width + k, rest, LANES)
                 so_far = load(sums, i * width + k, rest, LANES)
-                store(sums, i * width + k, rest, fma(scale, b, so_far))
                 bb = fma(b, b, bb)
+                if typed is not None:
+                    if len(totals) > 0:
+                        prefetch(rows, next_i * width + k)
+                        a = load(rows, i * width + k, rest, LANES)
+                        at, aa = r * (width + 1) + k, fma(a, a, aa)
+                        part = load(totals, at, rest, LANES)
+                        store(totals, at, rest, fma(scale * a, b, part))
+                    b = b * load(weight, r * width + k, rest, LANES)
+                store(sums, i * width + k, rest, fma(scale, b, so_far))
             if width % LANES:
                 prefetch(sums, next_i * width + width - 1)
                 prefetch(source, next_j * width + width - 1)
             prefetch(tally, 2 * next_i)
             if has_cone:
-                tally[np.uint64(i), 0] += g * _length(bb, source, j)
+                pull = g * _length(bb, source, j)
+                if typed is not None:
+                    if len(totals) > 0:
+                        totals[r, width] -= pull * _length(aa, rows, i)
+                    pull *= cone[r]
+                tally[np.uint64(i), 0] += pull
             tally[np.uint64(i), 1] = 1
 
 
@@ -184,7 +210,7 @@ def _finish(
 
 
 def _whole(weight: Tensor) -> int:
-    return (weight.size(0) - 1) // LANES
+    return (weight.size(-1) - 1) // LANES
 
 
 def forward(
@@ -199,15 +225,15 @@ def forward(
     a = left.numpy(force=True)
     b = a if right is None else right.numpy(force=True)
     count, real = index.size(1), a.dtype.type
-    out = np.empty(count, real)
+    out, ends = np.empty(count, real), index.numpy()
     args = (
         a,
         b,
         weight.numpy(force=True),
-        cone is not None,
-        real(0 if cone is None else cone.item()),
+        out[:0] if cone is None else cone.numpy(force=True).reshape(-1),
         real(0 if bias is None else bias.item()),
-        index.numpy(),
+        ends,
+        ends[2] if len(ends) == 3 else None,
         out,
     )
     parts = num_parts(count * max(LANES, a.shape[1]), GRAIN)
@@ -230,7 +256,7 @@ def backward(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """See :func:`..torch_backend.edge.backward`."""
     g, w = grad.numpy(force=True), weight.numpy(force=True)
-    a, (row, col) = left.numpy(force=True), index.numpy()
+    a, (row, col, *types) = left.numpy(force=True), index.numpy()
     if right is None:
         sides = [(a, [(row, col, a), (col, row, a)])]
     else:
@@ -238,23 +264,34 @@ def backward(
         sides = [(a, [(row, col, b)]), (b, [(col, row, a)])]
     grads = [zeros(rows.shape, w.dtype) for rows, _ in sides]
     tallies = [np.zeros((len(rows), 2), w.dtype) for rows, _ in sides]
-    has_cone, slope = cone is not None, 0.0 if cone is None else cone.item()
-    parts = num_parts(2 * len(g) * max(LANES, len(w)), GRAIN)
+    width, has_cone = a.shape[1], cone is not None
+    cones = g[:0] if cone is None else cone.numpy(force=True).reshape(-1)
+    # What is the same for all edges is applied once to each node's sum.
+    common = (
+        (np.ones(width, w.dtype), 1.0) if types else (w, float(cones.sum()))
+    )
+    parts = num_parts(2 * len(g) * max(LANES, width), GRAIN)
 
     def task(p: int) -> ndarray:
-        totals = np.zeros(len(w) + 1)
+        totals = np.zeros(width + 1)
+        by_type = np.zeros((len(w), width + 1), w.dtype) if types else totals
         for (rows, ends), *buffers in zip(sides, grads, tallies, strict=True):
             owned = share(len(rows), p, parts)
             for end in ends:
-                _collect(_whole(weight), (g, *end, has_cone, *buffers, *owned))
-            _finish(rows, w, slope, *buffers, totals, *owned)
-        return totals
+                mine = by_type if end[0] is row else by_type[:0]
+                typed = (*types, w, cones, rows, mine) if types else None
+                _collect(
+                    _whole(weight),
+                    (g, *end, typed, has_cone, *buffers, *owned),
+                )
+            _finish(rows, *common, *buffers, totals, *owned)
+        # Each edge is in `totals` from both of its ends.
+        return by_type if types else totals / 2
 
-    # Each edge was counted from both of its ends.
-    totals = np.sum(run(task, parts), axis=0) / 2
+    totals = np.sum(run(task, parts), axis=0).astype(w.dtype)
     return (
         torch.from_numpy(grads[0]),
         torch.from_numpy(grads[-1]),
-        torch.from_numpy(totals[:-1].astype(w.dtype)),
-        torch.from_numpy(np.array(totals[-1], w.dtype)),
+        torch.from_numpy(totals[..., :-1].copy()),
+        torch.from_numpy(totals[..., -1].copy()),
     )

@@ -16,6 +16,15 @@ def row_norm(x: Tensor) -> Tensor:
     return squares.masked_fill(zero, 1.0).sqrt().masked_fill(zero, 0.0) * scale
 
 
+def _of_edges(
+    weight: Tensor, cone: Tensor | None, index: Tensor
+) -> tuple[Tensor, Tensor | None]:
+    if weight.dim() == 1:
+        return weight, cone
+    cone = None if cone is None else cone.index_select(0, index[2])
+    return weight.index_select(0, index[2]), cone
+
+
 def reference(
     left: Tensor,
     right: Tensor | None,
@@ -27,10 +36,12 @@ def reference(
     """The definition, which every torch transform can see through.
 
     It computes in the dtype of ``weight``. The order of the products makes
-    ``(i, j)`` and ``(j, i)`` equal bit for bit.
+    ``(i, j)`` and ``(j, i)`` equal bit for bit. If ``weight`` is a matrix, a
+    third row of ``index`` picks each edge's row of it, and entry of ``cone``.
     """
     if right is None:
         right = left
+    weight, cone = _of_edges(weight, cone, index)
     a = left[index[0]].to(weight.dtype)
     b = right[index[1]].to(weight.dtype)
     out = ((a * b) * weight).sum(dim=1)
@@ -78,17 +89,29 @@ def backward(
     grad_left = torch.zeros_like(left)
     grad_right = grad_left if right is None else torch.zeros_like(right)
     right = left if right is None else right
-    grad_weight, grad_cone = torch.zeros_like(weight), weight.new_zeros(())
+    totals = weight.new_zeros(*weight.shape[:-1], weight.size(-1) + 1)
     for part in chunks(index, left.size(1), _CHUNK_ELEMENTS):
         i, j = index[0, part] % left.size(0), index[1, part] % right.size(0)
         a, b, g = left[i], right[j], grad[part, None]
-        to_a, to_b = g * weight * b, g * weight * a
-        grad_weight += (g * a * b).sum(dim=0)
-        if cone is not None:
+        w, slope = _of_edges(weight, cone, index[:, part])
+        to_a, to_b, to_cone = g * w * b, g * w * a, torch.zeros_like(g)
+        if slope is not None:
             na, nb = row_norm(a)[:, None], row_norm(b)[:, None]
-            to_a -= a * (g * cone * nb / na).masked_fill(na == 0, 0.0)
-            to_b -= b * (g * cone * na / nb).masked_fill(nb == 0, 0.0)
-            grad_cone -= (g * na * nb).sum()
+            pull, to_cone = g * slope[..., None], -g * na * nb
+            to_a -= a * (pull * nb / na).masked_fill(na == 0, 0.0)
+            to_b -= b * (pull * na / nb).masked_fill(nb == 0, 0.0)
         grad_left.index_add_(0, i, to_a)
         grad_right.index_add_(0, j, to_b)
-    return grad_left, grad_right, grad_weight, grad_cone
+        shares = torch.cat([g * a * b, to_cone], dim=1)
+        if weight.dim() == 1:
+            totals += shares.sum(dim=0)
+        else:
+            totals.index_add_(0, index[2, part], shares)
+    return grad_left, grad_right, *split_totals(totals)
+
+
+def split_totals(totals: Tensor) -> tuple[Tensor, Tensor]:
+    """The gradient of the weight, and (last) of the cone, each on its own."""
+    layout = torch.contiguous_format
+    weight, cone = totals[..., :-1], totals[..., -1]
+    return weight.clone(memory_format=layout), cone.clone(memory_format=layout)
