@@ -29,7 +29,7 @@ from pyg_cutoff_decoders import (
 
 
 def versus(name, ours, rival, theirs):
-    mine, other = race(ours, theirs)
+    mine, other = race(ours, theirs, turn=0.5)
     row(
         name,
         f'{mine * 1e3:,.1f}',

@@ -13,8 +13,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('--root', type=Path, default=Path('data'))
     parser.add_argument(
         '--dataset',
-        help='a folder of ROOT/knowledge_graphs with {train,valid,test}.txt.gz, '
-        'one "head relation tail" of ids a line (default: built-in families)',
+        help='a folder in ROOT/knowledge_graphs of {train,valid,test}.txt.gz,'
+        ' one "head relation tail" of ids a line (default: built-in families)',
     )
     parser.add_argument('--device', default='cpu')
     parser.add_argument('--seed', type=int, default=0)

@@ -61,7 +61,8 @@ class LogitMatrix:
         turn = slice(None, None, -1 if space.is_reversed else 1)
         home = self.src.device
         ids = [x if x is None else x.to(home) for x in (rows, space.dst.order)]
-        left, right = multiply_out(structure, *ids[turn])[turn]
+        a, b = ids[turn]
+        left, right = multiply_out(structure, a, b, first_order=True)[turn]
         return left.to(space.device), right.to(space.device)
 
     def logits(self, structure: Factors, links: Tensor) -> Tensor:

@@ -62,8 +62,8 @@ class Head(NamedTuple):
 
     Feature ``f`` is ``log1p(record[field[f]] @ scale[f])``. Each row of
     ``layer`` has weights for them, and then a bias. The first row is added as
-    it is, and the others after a ReLU, times ``out``. A head without features
-    gives the first lane of each length, as it is.
+    it is, and the others, an even number, after a ReLU and times ``out``. A
+    head without features gives the first lanes of the two lengths.
     """
 
     field: Tensor

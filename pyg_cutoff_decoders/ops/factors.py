@@ -113,6 +113,28 @@ def join(source: Factors, target: Factors) -> Factors:
     )
 
 
+class _Lengths(torch.autograd.Function):
+    """:func:`row_norm`, with a first derivative alone, in one pass."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        lengths = row_norm(x)
+        ctx.save_for_backward(x, lengths)
+        return lengths
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        x, lengths = ctx.saved_tensors
+        return x * (grad / lengths).masked_fill_(lengths == 0, 0)[:, None]
+
+
+def _lengths(x: Tensor, first_order: bool) -> Tensor:
+    if not torch.jit.is_scripting():
+        if first_order:
+            return _Lengths.apply(x)
+    return row_norm(x)
+
+
 def _side(
     rows: Tensor,
     weight: Tensor | None,
@@ -135,10 +157,14 @@ def _side(
 
 
 def multiply_out(
-    factors: Factors, rows: Tensor | None = None, columns: Tensor | None = None
+    factors: Factors,
+    rows: Tensor | None = None,
+    columns: Tensor | None = None,
+    first_order: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """Plain matrices, at least float32, with ``logits = left @ right.T``: of
-    all nodes, or of those in ``rows`` and ``columns``."""
+    all nodes, or of those in ``rows`` and ``columns``. They are quicker to
+    differentiate if a ``first_order`` derivative is all that is needed."""
     if not torch.jit.is_scripting():
         factors = check_factors(factors)
     left, right, weight, left_scale, right_scale, bias, cone = factors
@@ -156,8 +182,8 @@ def multiply_out(
         right_scale = None if right_scale is None else right_scale[columns]
     left = left.to(dtype)
     right = left if shared else right.to(dtype)
-    a = None if cone is None else row_norm(left)
-    b = a if shared or cone is None else row_norm(right)
+    a = None if cone is None else _lengths(left, first_order)
+    b = a if shared or cone is None else _lengths(right, first_order)
     one = None if bias is None else torch.ones_like(bias)
     return (
         _side(left, weight, left_scale, cone, bias, a),

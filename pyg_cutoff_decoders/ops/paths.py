@@ -14,7 +14,7 @@ from ..pairs.keys import contains, decode, encode, sort_, union
 from .backend import run_kernel
 
 # The entries that one call for rows may return, unless one row has more.
-_ROOM = 1 << 22
+_ROOM = 1 << 23
 
 
 class PathGraph:

@@ -82,6 +82,7 @@ def _score_rows(
 @inline
 def _collect_rows(
     whole: int,
+    mine: ndarray,
     grad: ndarray,
     own: ndarray,
     other: ndarray,
@@ -99,7 +100,6 @@ def _collect_rows(
     # the order of each sum is that of the edges. Edges that are `typed` take
     # their weight and cone here, and add to the `totals` of their relation.
     n, (m, width) = sums.shape[0], source.shape
-    mine = np.empty((BLOCK + AHEAD, 3), np.int64)
     for first in range(0, len(grad), BLOCK):
         count = 0
         for e in range(first, min(first + BLOCK, len(grad))):
@@ -166,13 +166,14 @@ def _score(whole: int, args: Any) -> Any:
 
 @kernel
 def _collect(whole: int, args: Any) -> Any:
+    mine = np.empty((BLOCK + AHEAD, 3), np.int64)
     if whole == 0:
-        return _collect_rows(0, *args)
+        return _collect_rows(0, mine, *args)
     if whole == 1:
-        return _collect_rows(1, *args)
+        return _collect_rows(1, mine, *args)
     if whole == 3:
-        return _collect_rows(3, *args)
-    return _collect_rows(whole, *args)
+        return _collect_rows(3, mine, *args)
+    return _collect_rows(whole, mine, *args)
 
 
 @kernel

@@ -16,20 +16,20 @@ from torch import Tensor
 from ..pairs import TILE, Pairs
 from ..torch_backend.loss import Weigh
 from .runtime import arrays, inline, kernel, num_parts, run, share, zeros
-from .simd import decay, fma, if_negative, larger, load, splat, store
+from .simd import decay, fma, if_negative, larger, load, prefetch, splat, store
 from .tiles import accumulate, multiply, pack, transpose, unpack
 
 LANES = 32
 
 
-@inline
+@kernel
 def _bounds(pairs: Any, top: int, height: int) -> tuple[int, int, int, int]:
     # The columns that any of some rows meets, and those that all do.
     start, stop = pairs[0][top : top + height], pairs[1][top : top + height]
     return start.min(), stop.max(), start.max(), stop.min()
 
 
-@kernel
+@inline
 def _mask(
     tile: ndarray,
     fill: float,
@@ -67,7 +67,7 @@ def _mask(
     return due
 
 
-@kernel
+@inline
 def _pull(
     slopes: ndarray,
     flipped: ndarray,
@@ -203,6 +203,7 @@ def _exponentials(
     strip: ndarray,
     peaks: ndarray,
     out: ndarray,
+    tile: ndarray,
     columns: tuple[int, int],
 ) -> None:
     # Fills tiles of `strip`, whose first is column tile `origin`, with
@@ -210,13 +211,14 @@ def _exponentials(
     # and `out` each row's log-sum-exp over these tiles.
     depth, lowest = left.shape[1], splat(left, np.finfo(left.dtype).min, LANES)
     sums = np.empty((strip.shape[0], TILE), left.dtype)
+    stride = strip.shape[1] * TILE * TILE
     for top in range(rows[0], rows[1], TILE):
         height, r = min(TILE, rows[1] - top), (top - rows[0]) // TILE
         bounds, due = _bounds(pairs, top, height), np.int64(0)
         cursor = pairs[2][top : top + height].copy()
         best = np.full(TILE, -np.inf, left.dtype)
         for t in range(*columns):
-            tile, peak, j = strip[t, r], peaks[t, r], (origin + t) * TILE
+            kept, peak, j = strip[t, r], peaks[t, r], (origin + t) * TILE
             multiply(tile, 0, right, j * depth, left, top * depth, TILE, depth)
             due = _mask(
                 tile, -np.inf, pairs, top, height, j, bounds, cursor, due
@@ -226,8 +228,13 @@ def _exponentials(
                 for at in range(lane, TILE * TILE, TILE):
                     high = larger(load(tile, at, LANES, LANES), high)
                 for at in range(lane, TILE * TILE, TILE):
+                    # What the next tile needs arrives during this arithmetic.
+                    for line in range(at, at + LANES, 16):
+                        prefetch(kept, stride + line)
+                        for part in range(0, depth * TILE, TILE * TILE):
+                            prefetch(right, (j + TILE) * depth + part + line)
                     e = decay(load(tile, at, LANES, LANES) - high)
-                    store(tile, at, LANES, e)
+                    store(kept, at, LANES, e)
                     total = total + e
                 store(peak, lane, LANES, high)
                 store(sums, t * TILE + lane, LANES, total)
@@ -312,7 +319,7 @@ def log_sum_exp(
         run(
             lambda p: _exponentials(
                 a, b, lists, (top, stop), *held, found[p],
-                share(count, p, parts),
+                zeros((TILE, TILE), a.dtype), share(count, p, parts),
             ),
             parts,
         )  # fmt: skip

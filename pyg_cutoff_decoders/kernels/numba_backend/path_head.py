@@ -10,10 +10,10 @@ from numpy import ndarray
 
 from .. import walks
 from ..walks import CLOSE, JOINED, LANES, THREE, TWO
-from .runtime import inline, kernel
+from .runtime import inline
 from .simd import fma, larger, load, log, splat, store, total
 
-BLOCK = 32
+BLOCK, _HALF = 32, 16
 _SUMS = 2 * LANES
 
 
@@ -45,7 +45,7 @@ def write_record(
     block[CLOSE, p] = mass + reverse > 0
 
 
-@kernel
+@inline
 def apply_head(
     block: ndarray, count: int, head: Any, x: ndarray, logits: ndarray,
     joined: ndarray, at: int,
@@ -58,23 +58,33 @@ def apply_head(
         for p in range(count):
             logits[at + p] = block[TWO, p] + block[THREE, p]
         return
-    zero = splat(x, 0, BLOCK)
-    for f in range(len(field)):
+    size, zero = len(field), splat(x, 0, _HALF)
+    for f in range(size):
         value = splat(x, 1, BLOCK)
-        for k in range(field.shape[1]):
+        for k in range(2):
             term = load(block, field[f, k] * BLOCK, BLOCK, BLOCK)
             value = fma(splat(x, scale[f, k], BLOCK), term, value)
         store(x, f * BLOCK, BLOCK, value)
-    for offset in range(0, len(field) * BLOCK, 8):
-        store(x, offset, 8, log(load(x, offset, 8, 8)))
-    logit = zero
-    for h in range(len(layer)):
-        unit = splat(x, layer[h, len(field)], BLOCK)
-        for f in range(len(field)):
-            feature = load(x, f * BLOCK, BLOCK, BLOCK)
-            unit = fma(splat(x, layer[h, f], BLOCK), feature, unit)
-        if h == 0:
-            logit = unit
-        else:
-            logit = fma(splat(x, out[h - 1], BLOCK), larger(unit, zero), logit)
-    store(logits, at, count, logit * load(block, CLOSE * BLOCK, BLOCK, BLOCK))
+    for offset in range(0, size * BLOCK, _HALF):
+        store(x, offset, _HALF, log(load(x, offset, _HALF, _HALF)))
+    for lane in range(0, count, _HALF):
+        logit = splat(x, layer[0, size], _HALF)
+        for f in range(size):
+            feature = load(x, f * BLOCK + lane, _HALF, _HALF)
+            logit = fma(splat(x, layer[0, f], _HALF), feature, logit)
+        for pair in range(len(out) // 2):  # Two units share each load.
+            g, h = np.uint64(2 * pair + 1), np.uint64(2 * pair + 2)
+            a, b = (
+                splat(x, layer[g, size], _HALF),
+                splat(x, layer[h, size], _HALF),
+            )
+            for f in range(size):
+                feature = load(x, f * BLOCK + lane, _HALF, _HALF)
+                a = fma(splat(x, layer[g, np.uint64(f)], _HALF), feature, a)
+                b = fma(splat(x, layer[h, np.uint64(f)], _HALF), feature, b)
+            logit = fma(splat(x, out[2 * pair], _HALF), larger(a, zero), logit)
+            logit = fma(
+                splat(x, out[2 * pair + 1], _HALF), larger(b, zero), logit
+            )
+        close = load(block, CLOSE * BLOCK + lane, _HALF, _HALF)
+        store(logits, at + lane, count - lane, logit * close)

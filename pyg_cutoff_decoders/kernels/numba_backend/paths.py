@@ -13,8 +13,8 @@ from torch import Tensor
 
 from ..walks import FIELDS, LANES, Head, Steps, Weights
 from .path_head import BLOCK, apply_head, turned, write_record
-from .runtime import arrays, inline, kernel, num_parts, run, share
-from .simd import count_bits, fma, load, splat, store, total
+from .runtime import arrays, inline, kernel, run_in_turn
+from .simd import count_bits, equal, fma, load, prefetch, splat, store, total
 
 # A slot has the sums over 2-paths and over 3-paths that end at its node, and
 # the sums over 3-paths that have come this far with one step to go.
@@ -79,9 +79,10 @@ def _three_paths(
     store(sums, slot[u(end)] * SLOT + FAR, LANES, found)
 
 
-@inline
+@kernel
 def _slots(n: int, size: int) -> Any:
-    sums = np.empty((size + 2) * SLOT)
+    sums = np.empty((size + 3) * SLOT)
+    sums = sums[-np.int64(sums.ctypes.data) % 64 // 8 :]  # On a cache line.
     sums[:SLOT] = 0
     return np.zeros(n, np.int32), np.empty(size + 2, np.int64), sums
 
@@ -144,9 +145,8 @@ def _listed(
 
 @kernel
 def _rows(
-    steps: Any, weights: Any, kind: int, head: Any, starts: ndarray,
-    back: bool, deep: bool, columns: tuple[int, int], counts: ndarray,
-    out: Any,
+    steps: Any, weights: Any, kind: int, head: Any, back: bool, deep: bool,
+    starts: ndarray, columns: tuple[int, int], counts: ndarray, out: Any,
 ) -> None:  # fmt: skip
     (ptr, to, ways, degree, level), (index, logits, joined) = steps, out
     slot, owner, sums = slots = _slots(len(level), len(level))
@@ -189,30 +189,28 @@ def _rows(
             j = owner[u(k)]
             if j != i and columns[0] <= j < columns[1]:
                 reached[u(j >> 6)] |= 1 << (j & 63)
+        last = count
         for word in range(columns[0] >> 6, (columns[1] + 63) >> 6):
             bits, reached[u(word)] = reached[u(word)], 0
             while bits:
-                j = word * 64 + count_bits(~bits & (bits - 1))
-                bits &= bits - 1
-                k = _int(slot[u(j)])
-                way = _int(ways[ptr[i] + k - 1]) if k < neighbours else 0
-                write_record(
-                    block,
-                    count - done,
-                    sums,
-                    k * SLOT,
-                    degree,
-                    kind,
-                    i,
-                    j,
-                    way,
-                    back,
-                )
-                index[u(count)] = j - columns[0]
-                count += 1
-                if count - done == BLOCK:
-                    apply_head(block, BLOCK, head, x, logits, joined, done)
-                    done = count
+                index[u(last)] = word * 64 + count_bits(~bits & (bits - 1))
+                bits, last = bits & (bits - 1), last + 1
+        while count < last:
+            soon = slot[u(index[u(min(count + 6, last - 1))])] * SLOT
+            prefetch(sums, soon)
+            prefetch(sums, soon + FAR)
+            j = index[u(count)]
+            k = _int(slot[u(j)])
+            way = _int(ways[ptr[i] + k - 1]) if k < neighbours else 0
+            write_record(
+                block, count - done, sums, k * SLOT, degree, kind, i, j, way,
+                back,
+            )  # fmt: skip
+            index[u(count)] = j - columns[0]
+            count += 1
+            if count - done == BLOCK:
+                apply_head(block, BLOCK, head, x, logits, joined, done)
+                done = count
         for k in range(1, used):
             slot[u(owner[u(k)])] = 0
         counts[q] = count - before
@@ -230,29 +228,28 @@ def _common(
         if e_stop - e > f_stop - f:
             e, f, e_stop, f_stop = f, e, f_stop, e_stop
         value = 0.0
-        if f_stop - f > 8 * (e_stop - e):
-            for k in range(e, e_stop):
-                if _search(to, f, f_stop, to[u(k)]) >= 0:
-                    value += weight[u(level[u(to[u(k)])])]
-        elif a != b:
-            while e < e_stop and f < f_stop:
-                x, y = to[u(e)], to[u(f)]
-                if x == y:
-                    value += weight[u(level[u(x)])]
-                e, f = e + (x <= y), f + (y <= x)
+        for k in range(e, e_stop if a != b else e):
+            node = to[u(k)]
+            if f_stop - f > 256 * (e_stop - e):
+                found = _search(to, f, f_stop, node) >= 0
+            else:  # One comparison with the 16 neighbours that could be it.
+                while f + 16 < f_stop and to[u(f + 15)] < node:
+                    f += 16
+                some = load(to, f, len(to) - f, 16)
+                bits = equal(some, splat(to, node, 16))
+                found = bits & ((1 << min(f_stop - f, 16)) - 1) != 0
+            value += found * weight[u(level[u(node)])]
         out[q] = value
 
 
 def common(steps: Steps, weight: Tensor, i: Tensor, j: Tensor) -> Tensor:
     """See :func:`..torch_backend.paths.common`."""
-    graph, (w, *ends) = arrays(steps), arrays([weight, i, j])
-    out, parts = np.empty(len(i)), num_parts(len(i), 2000)
-
-    def task(p: int) -> None:
-        mine = slice(*share(len(out), p, parts))
-        _common(graph, w, ends[0][mine], ends[1][mine], out[mine])
-
-    run(task, parts)
+    graph, (w, a, b), out = (
+        arrays(steps),
+        arrays([weight, i, j]),
+        np.empty(len(i)),
+    )
+    run_in_turn(lambda x: _common(graph, w, a[x], b[x], out[x]), len(i), 2000)
     return torch.from_numpy(out)
 
 
@@ -274,15 +271,7 @@ def _run_listed(
         arrays(pairs),
         out,
     )
-    # Threads take runs in turn, as the work of a pair varies a lot.
-    parts, step = num_parts(count, 500), max(1000, count // 32)
-    runs = iter(range(0, count, step))
-
-    def task(_: int) -> None:
-        for first in runs:
-            _listed(*args, first, min(first + step, count))
-
-    run(task, parts)
+    run_in_turn(lambda x: _listed(*args, x.start, x.stop), count, 500)
     return [*map(torch.from_numpy, out)]
 
 
@@ -310,21 +299,25 @@ def rows(
     close nor joined may be listed, with a logit of zero."""
     room, ids = np.append(0, bound.numpy().cumsum()), arrays([starts])[0]
     out = [np.empty(room[-1], dtype) for dtype in (np.int64, float, bool)]
-    ptr, parts = np.zeros(len(ids) + 1, np.int64), num_parts(room[-1], 5000)
-    cuts = np.searchsorted(room, np.linspace(0, room[-1], parts + 1))
-    cuts[-1], mine = len(ids), arrays(x[int(back)] for x in weights)
-    deep = bool(mine[0][:, 1].any())
+    ptr, runs = np.zeros(len(ids) + 1, np.int64), []
+    mine = arrays(x[int(back)] for x in weights)
+    args = (
+        arrays(steps),
+        mine,
+        kind,
+        arrays(head),
+        back,
+        bool(mine[0][:, 1].any()),
+    )
 
-    def task(p: int) -> None:
-        low, high = cuts[p], cuts[p + 1]
-        _rows(
-            arrays(steps), mine, kind, arrays(head), ids[low:high], back, deep,
-            columns, ptr[1:][low:high], tuple(x[room[low] :] for x in out),
-        )  # fmt: skip
+    def task(part: slice) -> None:
+        region = tuple(x[room[part.start] :] for x in out)
+        _rows(*args, ids[part], columns, ptr[1:][part], region)
+        runs.append((part.start, part.stop))
 
-    run(task, parts)
+    run_in_turn(task, len(ids), 1 + 20_000 * len(ids) // (1 + room[-1]))
     ptr.cumsum(out=ptr)
-    for low, high in zip(cuts[1:], cuts[2:], strict=False):  # Closes the gaps.
+    for low, high in sorted(runs)[1:]:  # Closes the gaps.
         for x in out:
             x[ptr[low] : ptr[high]] = x[room[low] :][: ptr[high] - ptr[low]]
     index, logits, joined = (torch.from_numpy(x[: ptr[-1]]) for x in out)

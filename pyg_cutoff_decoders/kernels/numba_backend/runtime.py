@@ -19,9 +19,10 @@ import torch
 
 from .cache import KernelCache
 
-#: A part of a kernel, which is compiled into each place that calls it.
+#: A part of a kernel, which is compiled into each place that calls it. It
+#: cannot allocate, and so counts no references, which threads contend for.
 inline = numba.njit(
-    forceinline=True, error_model='numpy', no_cpython_wrapper=True
+    forceinline=True, error_model='numpy', no_cpython_wrapper=True, _nrt=False
 )
 
 
@@ -65,12 +66,12 @@ class _Pool:
         self.tasks: SimpleQueue[Any] = SimpleQueue()
         self.size = 0
 
-    def submit(self, task: Callable[[int], Any], part: int) -> Future[Any]:
+    def submit(self, box: list[Any], part: int) -> Future[Any]:
         while self.size < part:
             self.size += 1
             threading.Thread(target=self._serve, daemon=True).start()
         future: Future[Any] = Future()
-        self.tasks.put((future, [task], part))
+        self.tasks.put((future, box, part))
         return future
 
     def _serve(self) -> None:
@@ -82,7 +83,6 @@ class _Pool:
                     future.set_result(box.pop()(part))
                 except Exception as error:
                     future.set_exception(error)
-            box.clear()
 
 
 _pool = _Pool()
@@ -92,14 +92,25 @@ if hasattr(os, 'register_at_fork'):  # Windows has no fork.
 
 def run(task: Callable[[int], Any], parts: int) -> list[Any]:
     """``[task(0), ..., task(parts - 1)]``, computed side by side."""
-    futures = [_pool.submit(task, part) for part in range(1, parts)]
+    boxes = [[task] for _ in range(1, parts)]
+    futures = [_pool.submit(box, k) for k, box in enumerate(boxes, start=1)]
     results = [task(0)]
-    for part, future in enumerate(futures, start=1):
-        # Rather than wait for a worker that has not started, do its part.
-        results.append(task(part) if future.cancel() else future.result())
+    for part, (future, box) in enumerate(zip(futures, boxes, strict=True), 1):
+        # Rather than wait for a worker that has not started, do its part. The
+        # task is taken back: freeing a tensor there at exit would abort.
+        results.append(box.pop()(part) if future.cancel() else future.result())
     return results
 
 
 def share(size: int, part: int, parts: int) -> tuple[int, int]:
     """The bounds of one of ``parts`` even shares of ``range(size)``."""
     return size * part // parts, size * (part + 1) // parts
+
+
+def run_in_turn(task: Callable[[slice], Any], size: int, grain: int) -> None:
+    """``task`` on runs of ``range(size)``, which threads take as they are
+    free. This suits items whose cost varies a lot."""
+    parts = num_parts(size, grain)
+    step = max(grain, -(-size // (8 * parts)))
+    firsts = iter(range(0, size, step))
+    run(lambda _: [task(slice(k, min(k + step, size))) for k in firsts], parts)

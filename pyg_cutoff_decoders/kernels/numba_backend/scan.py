@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..pairs import TILE, Addends, Marks, Rows
 from ..torch_backend import scan
-from .runtime import arrays, inline, kernel, num_parts, run, share, zeros
+from .runtime import arrays, inline, kernel, num_parts, run_in_turn, zeros
 from .simd import count_bits, greater, load, splat, store
 from .tiles import multiply, pack
 
@@ -35,14 +35,9 @@ def _listed(
 
 def exact_logits(left: Tensor, right: Tensor, i: Tensor, j: Tensor) -> Tensor:
     """See :func:`..torch_backend.scan.exact_logits`."""
-    a, b, *ends = arrays([left, right, i, j])
-    out, parts = np.empty(len(i)), num_parts(len(i) * a.shape[1], 1 << 18)
-
-    def task(p: int) -> None:
-        mine = slice(*share(len(out), p, parts))
-        _listed(a, b, ends[0][mine], ends[1][mine], out[mine])
-
-    run(task, parts)
+    a, b, row, col = arrays([left, right, i, j])
+    out, grain = np.empty(len(i)), 1 + (1 << 18) // (1 + a.shape[1])
+    run_in_turn(lambda x: _listed(a, b, row[x], col[x], out[x]), len(i), grain)
     return torch.from_numpy(out)
 
 
@@ -136,8 +131,8 @@ def _settle(
 @kernel
 def _sweep(
     factors: Any, margin: float, pairs: Any, addends: Any, mode: int,
-    marks: Any, ptr: ndarray, out: Any, tile: ndarray, step: int, part: int,
-    parts: int,
+    marks: Any, ptr: ndarray, out: Any, tile: ndarray, step: int,
+    rows: tuple[int, int],
 ) -> None:  # fmt: skip
     left, right, rough_left, rough_right, scale = factors
     (mark_ptr, mark, low, high), (index, logits, counts) = marks, out
@@ -146,7 +141,7 @@ def _sweep(
     exact, added = np.zeros(TILE), np.zeros(TILE * TILE)
     columns, held = np.zeros((width, TILE)), np.int64(-1)
     floor = np.empty(TILE, np.float32)
-    for top in range(part * step, n, parts * step):
+    for top in range(rows[0] * step, min(rows[1] * step, n), step):
         height = min(step, n - top)
         origin = start[top : top + height].min() // TILE
         tiles = max(0, -(-stop[top : top + height].max() // TILE) - origin)
@@ -278,10 +273,12 @@ class Scanner(scan.Scanner):
         while step > 8 and step * parts > len(left):  # Rows for each thread.
             step //= 2
 
-        def task(part: int) -> None:
-            _sweep(*args, zeros((TILE * TILE,), np.float32), step, part, parts)
+        def task(part: slice) -> None:
+            tile = zeros((TILE * TILE,), np.float32)
+            _sweep(*args, tile, step, (part.start, part.stop))
 
-        run(task, parts)
+        count = -(-len(left) // step)
+        run_in_turn(task, count, 1 if parts > 1 else max(1, count))
         return counts, index
 
     def tally(self, rows: Rows, marks: Marks) -> Tensor:

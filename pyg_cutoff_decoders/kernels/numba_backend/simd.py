@@ -263,6 +263,10 @@ def decay(_: Any, x: Any) -> Any:
 @intrinsic
 def log(_: Any, x: Any) -> Any:
     """The logarithm of finite float64 lanes that are about 1 or more."""
+    # 2 atanh(s) / s, as a polynomial in the square of s.
+    whole_series = Polynomial(2 / np.arange(1, 30, 2))
+    series = whole_series.convert([0, 0.0295], Chebyshev).cutdeg(6)
+    terms = series.convert(kind=Polynomial).coef
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         vector, whole = args[0].type, ir.VectorType(ir.IntType(64), x.lanes)
@@ -283,9 +287,9 @@ def log(_: Any, x: Any) -> Any:
         n = builder.bitcast(builder.or_(n, bits(2.0**52)), vector)
         n, one = builder.fsub(n, constant(2.0**52)), constant(1)
         s = builder.fdiv(builder.fsub(m, one), builder.fadd(m, one))
-        square, series = builder.fmul(s, s), constant(2 / 19)
-        for power in range(17, 0, -2):
-            series = fused(series, square, constant(2 / power))
+        square, series = builder.fmul(s, s), constant(terms[-1])
+        for term in terms[-2::-1]:
+            series = fused(series, square, constant(term))
         return fused(n, constant(math.log(2)), builder.fmul(s, series))
 
     return x(x), emit
@@ -298,6 +302,19 @@ def greater(_: Any, a: Any, b: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         return builder.bitcast(
             builder.fcmp_ordered('>', *args), ir.IntType(64)
+        )
+
+    return types.int64(a, a), emit
+
+
+@intrinsic
+def equal(_: Any, a: Any, b: Any) -> Any:
+    """A bit for each of under 64 lanes of integers, set where ``a == b``."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        same = builder.icmp_signed('==', *args)
+        return builder.zext(
+            builder.bitcast(same, ir.IntType(a.lanes)), ir.IntType(64)
         )
 
     return types.int64(a, a), emit

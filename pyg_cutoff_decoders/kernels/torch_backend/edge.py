@@ -9,7 +9,8 @@ _CHUNK_ELEMENTS = 1 << 20
 def row_norm(x: Tensor) -> Tensor:
     """Row lengths, with derivatives of every order zero at a zero row."""
     # Only a row whose squares could overflow is scaled.
-    scale = (x.detach().abs().amax(dim=1) * 2.0**-40).clamp(min=1.0)
+    plain = torch.linalg.vector_norm(x.detach(), dim=1)
+    scale = torch.ones_like(plain).masked_fill(plain >= 2.0**60, 2.0**70)
     x = x / scale.unsqueeze(1)
     squares = (x * x).sum(dim=1)
     zero = squares == 0
