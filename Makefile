@@ -28,8 +28,9 @@ docs: .venv/dev.installed
 	$(BIN)/sphinx-build -q -W --keep-going docs docs/_build
 
 # Every width, on each Triton in TRITONS, for sm_80 and sm_90. Needs no GPU.
+# With DATA, a data root, it also trains on Cora beside the twin.
 gpu-builds: .venv/dev.installed $(TRITONS:%=.venv/triton-%)
-	$(BIN)/python tests/gpu_builds.py $(TRITONS:%=.venv/triton-%)
+	$(BIN)/python tests/gpu_builds.py $(if $(DATA),--root $(DATA)) $(TRITONS:%=.venv/triton-%)
 
 .venv/triton-%: | $(BIN)/python
 	$(BIN)/pip install --quiet --no-deps --target $@ triton==$*
@@ -38,13 +39,15 @@ gpu-builds: .venv/dev.installed $(TRITONS:%=.venv/triton-%)
 test-oldest:
 	$(PYTHON) -m venv .venv/oldest
 	.venv/oldest/bin/pip install --quiet -r oldest.txt
-	.venv/oldest/bin/pip install --quiet '.[test]'
+	.venv/oldest/bin/pip install --quiet .
 	test "$$(.venv/oldest/bin/pip freeze | grep -cxFf oldest.txt)" = "$$(grep -c == oldest.txt)"
+	.venv/oldest/bin/pip install --quiet -c oldest.txt '.[test]'
 	OMP_NUM_THREADS=1 .venv/oldest/bin/pytest -n 2
 
 gpu:
 	$(GPU_PYTHON) -c 'import torch; torch.zeros(1, device="cuda")'
 	$(GPU_PYTHON) -m pip install --quiet -e '.[test]'
 	$(GPU_PYTHON) -m pytest -k cuda
-	$(GPU_PYTHON) benchmarks/edge_kernel.py speed bandwidth small --device cuda
-	$(GPU_PYTHON) benchmarks/all_pairs.py loss scaling --device cuda
+	$(GPU_PYTHON) -m benchmarks.edge_kernel speed bandwidth small --device cuda
+	$(GPU_PYTHON) -m benchmarks.all_pairs loss scaling --device cuda
+	$(GPU_PYTHON) -m benchmarks.ranking_speed softmax --device cuda

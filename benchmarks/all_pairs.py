@@ -1,16 +1,6 @@
 """The functions over all pairs, against dense PyTorch and FAISS."""
 
 import torch
-from common import (
-    arguments,
-    header,
-    peak_megabytes,
-    race,
-    row,
-    run_parts,
-    seconds,
-)
-from data import load
 from torch.nn.functional import binary_cross_entropy_with_logits
 from torch_geometric.nn import GAE
 from torch_geometric.utils import to_undirected
@@ -25,6 +15,17 @@ from pyg_cutoff_decoders import (
     sampled_loss,
     top_links,
 )
+
+from .common import (
+    arguments,
+    header,
+    peak_megabytes,
+    race,
+    row,
+    run_parts,
+    seconds,
+)
+from .data import load
 
 WIDTH = 16
 

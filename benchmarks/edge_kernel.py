@@ -7,11 +7,12 @@ import tempfile
 import warnings
 
 import torch
-from common import arguments, header, peak_megabytes, race, row, run_parts
 from torch_geometric.nn import InnerProductDecoder
 from torch_geometric.utils import coalesce, to_torch_csr_tensor
 
 from pyg_cutoff_decoders import CutoffDecoder
+
+from .common import arguments, header, peak_megabytes, race, row, run_parts
 
 warnings.filterwarnings('ignore', 'Sparse')
 SIZES = [(2708, 10_556, 16), (20_000, 200_000, 32), (100_000, 1_000_000, 64)]

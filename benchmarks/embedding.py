@@ -4,12 +4,12 @@ import time
 from collections import Counter
 from unittest.mock import patch
 
-from common import arguments, header, peak_megabytes, row, run_parts
-from data import load, molecules
-from jobs import run_jobs
-
 from pyg_cutoff_decoders import bounds, embed, reconstruction_report
 from pyg_cutoff_decoders.embedding.search import Search
+
+from .common import arguments, header, peak_megabytes, row, run_parts
+from .data import load, molecules
+from .jobs import run_jobs
 
 SMALL = [
     'Cora', 'CiteSeer', '27×27 grid', '3×3×3×3 grid', 'Star of 1,000',

@@ -1,10 +1,15 @@
 """Graphite on the three tasks of its paper, and the cost of a round."""
 
-import sys
-from pathlib import Path
-
 import torch
-from common import (
+
+from examples import (
+    graphite_classification,
+    graphite_density,
+    graphite_link_prediction,
+)
+from pyg_cutoff_decoders import GraphiteRefinement
+
+from .common import (
     arguments,
     header,
     peak_megabytes,
@@ -13,15 +18,8 @@ from common import (
     run_parts,
     spread,
 )
-from data import load
-from jobs import product, run_jobs, select
-
-from pyg_cutoff_decoders import GraphiteRefinement
-
-sys.path.append(str(Path(__file__).parents[1] / 'examples'))
-import graphite_classification  # noqa: E402
-import graphite_density  # noqa: E402
-import graphite_link_prediction  # noqa: E402
+from .data import load
+from .jobs import product, run_jobs, select
 
 MODELS = {'plain': 'VGAE', 'graphite': 'Graphite', 'cutoff': 'Over cutoff'}
 SEEDS = range(5)

@@ -1,16 +1,13 @@
-"""The encoders and the decoders that the link-prediction benchmark compares.
+"""The encoders of the link-prediction benchmark.
 
-The encoders compute what ``GCNConv`` and ``APPNP`` do, from the same start,
+They compute what ``GCNConv`` and ``APPNP`` do, from the same start,
 with sparse products that make them several times as fast on a CPU.
 """
 
 import torch
 import torch.nn.functional as F
-from torch.nn import Linear, Module, Parameter
-from torch_geometric.nn import InnerProductDecoder
+from torch.nn import Module, Parameter
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
-
-from pyg_cutoff_decoders import FactorDecoder, Factors
 
 
 class Constant:
@@ -49,19 +46,16 @@ class Encoder(Module):
 
 
 class GCN(Encoder):
-    def __init__(self, data, edge_index, width, variational=False):
+    def __init__(self, data, edge_index, width):
         super().__init__(data, edge_index, 2 * width)
-        heads = 2 if variational else 1
-        self.out = Parameter(torch.empty(2 * width, heads * width))
-        self.out_bias = Parameter(torch.zeros(heads * width))
-        for weight in self.weight, *self.out.split(width, dim=1):
-            torch.nn.init.xavier_uniform_(weight.data)
-        self.variational = variational
+        self.out = Parameter(torch.empty(2 * width, width))
+        self.out_bias = Parameter(torch.zeros(width))
+        for weight in self.weight, self.out:
+            torch.nn.init.xavier_uniform_(weight)
 
     def forward(self):
         h = (self.a @ self.first_layer() + self.bias).relu()
-        h = self.a @ (h @ self.out) + self.out_bias
-        return h.chunk(2, dim=1) if self.variational else h
+        return self.a @ (h @ self.out) + self.out_bias
 
 
 class NormalisedLinear(Encoder):
@@ -75,29 +69,3 @@ class NormalisedLinear(Encoder):
 
     def forward(self):
         return self.a @ (1.8 * F.normalize(self.first_layer() + self.bias))
-
-
-class DistMult(FactorDecoder):
-    """A learned diagonal, which starts at one."""
-
-    symmetric = row_wise = True
-
-    def __init__(self, width):
-        super().__init__(width)
-        self.weight = Parameter(torch.ones(width))
-
-    def compute_factors(self, z):
-        return Factors(z, weight=self.weight)
-
-
-class MLP(InnerProductDecoder):
-    """One hidden layer on ``z_i * z_j``. It has no factors."""
-
-    def __init__(self, width):
-        super().__init__()
-        self.hidden, self.out = Linear(width, width), Linear(width, 1)
-
-    def forward(self, z, edge_index, sigmoid=True):
-        a, b = (z.index_select(0, end) for end in edge_index)
-        logits = self.out(self.hidden(a * b).relu_()).squeeze(1)
-        return logits.sigmoid() if sigmoid else logits

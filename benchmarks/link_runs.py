@@ -1,28 +1,30 @@
-"""Single runs of the link-prediction benchmark."""
+"""Single runs of the link-prediction benchmark. Trained models are kept, so
+that the path term can be measured again without them."""
 
 import copy
-import time
 from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from data import load
-from link_models import GCN, MLP, DistMult, NormalisedLinear
-from sklearn.metrics import average_precision_score
 from torch_geometric import seed_everything
 from torch_geometric.data import Data
-from torch_geometric.nn import GAE, VGAE, InnerProductDecoder
+from torch_geometric.nn import GAE, InnerProductDecoder
 from torch_geometric.transforms import RandomLinkSplit
 from torch_geometric.utils import to_undirected
 
 from pyg_cutoff_decoders import (
     CutoffDecoder,
+    EdgeSet,
     MultiPivotDecoder,
-    all_pairs_loss,
-    rank_links,
+    PathDecoder,
+    evaluate_links,
     softmax_loss,
 )
+
+from .data import load
+from .link_models import GCN, NormalisedLinear
 
 WIDTH = 16
 #: How many sources a step of `softmax_loss` takes, each with all of its edges.
@@ -30,14 +32,20 @@ SOURCES = 400
 DIRECTED = 'directed/wiki-Vote'
 DECODERS = {
     'Stock': lambda edges: InnerProductDecoder(),
-    'Default': lambda edges: CutoffDecoder(WIDTH),
+    'Cutoff': lambda edges: CutoffDecoder(WIDTH),
     'from_graph': lambda edges: CutoffDecoder.from_graph(edges, WIDTH),
-    'DistMult': lambda edges: DistMult(WIDTH),
-    'MLP': lambda edges: MLP(WIDTH),
     'Directed': lambda edges: MultiPivotDecoder(
         WIDTH, inner='tridiagonal', symmetric=False
     ),
 }
+HEURISTICS = {
+    'common_neighbors': 'Common neighbours',
+    'jaccard': 'Jaccard',
+    'adamic_adar': 'Adamic-Adar',
+    'resource_allocation': 'Resource allocation',
+    'three_paths': '3-paths',
+}
+ENCODERS = {'GCN': GCN, 'Linear': NormalisedLinear}
 
 
 def among(pairs, edges):
@@ -78,110 +86,130 @@ def split(root, graph, seed):
     )
 
 
-def auc(pos, neg):
-    neg = neg.sort().values
-    below = sum(torch.searchsorted(neg, pos, right=x) for x in (False, True))
-    return float(below.sum()) / (2 * len(pos) * len(neg))
-
-
 def logits(decoder, z, parts):
     return [decoder(z, pairs, sigmoid=False) for pairs in parts]
 
 
-def training(data, encoder, decoder, change):
+def training(data, encoder, decoder, softmax):
     """Yields the model after each epoch, for ever."""
-    decoder = DECODERS[decoder](data.train)
-    if 'noise' in change:
-        decoder = CutoffDecoder(WIDTH, noise=change['noise'])
-    if encoder == 'Linear':
-        model = GAE(NormalisedLinear(data, data.edge_index, WIDTH), decoder)
-    else:
-        gcn = GCN(data, data.edge_index, WIDTH, encoder == 'VGAE')
-        model = (VGAE if encoder == 'VGAE' else GAE)(gcn, decoder)
+    model = GAE(ENCODERS[encoder](data, data.edge_index, WIDTH), decoder)
     rate = 0.005 if encoder == 'Linear' else 0.01
-    groups = [
-        {'params': [value], 'lr': rate * change.get(name, 1)}
-        for name, value in model.named_parameters()
-    ]
-    optimizer = torch.optim.Adam(groups, fused=True)
-    count = data.train.size(1) * change.get('negatives', 1)
-    reverse = data.train.flip(0)
-    reverse = reverse[:, ~among(reverse, data.train)]
+    optimizer = torch.optim.Adam(model.parameters(), lr=rate, fused=True)
+    count = data.train.size(1)
     while True:
-        z = F.dropout(model.train().encode(), change.get('dropout', 0.0))
-        if change.get('all_pairs'):
-            loss = all_pairs_loss(decoder, z, data.train)
-        elif change.get('softmax'):
+        z = model.train().encode()
+        if softmax:
             chosen = torch.rand(data.num_nodes) < SOURCES / data.num_nodes
             links = data.edge_index[:, chosen[data.edge_index[0]]]
             loss = softmax_loss(decoder, z, links, side='destination')
         else:
             start = int(torch.randint(data.pool.size(1) - count, ()))
             drawn = data.pool[:, start : start + count]
-            if change.get('reverse'):
-                drawn = torch.cat([drawn, reverse], dim=1)
             pos, neg = logits(decoder, z, (data.train, drawn))
             loss = F.softplus(-pos).mean() + F.softplus(neg).mean()
-        if encoder == 'VGAE':
-            loss = loss + model.kl_loss() / data.num_nodes
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
         yield model.eval()
 
 
-def link_scores(root, graph, seed, encoder, decoder, **change):
-    """Test scores at the best validation epoch. ``late_auc`` is what a loop
-    that validates every tenth epoch would find."""
-    data = split(root, graph, seed)
+def _file(folder, graph, seed, encoder, model):
+    return Path(folder) / f'{graph}-{seed}-{encoder}-{model}.pt'.replace(
+        '/', '-'
+    )
+
+
+def train(root, folder, graph, seed, encoder, model):
+    """Keeps the best epoch by validation AUC, and the best by MRR."""
+    data, (name, _, softmax) = split(root, graph, seed), model.partition(', ')
     torch.manual_seed(seed)
-    best = late = (-1, 0)
-    models = training(data, encoder, decoder, change)
-    for epoch, model in zip(range(1, 401), models, strict=False):
-        if epoch >= 10 and epoch % 5:
+    seen = EdgeSet(torch.cat([data.edge_index, data.val[0]], dim=1))
+    best = {name: {'val': -1, 'epoch': 0} for name in ('auc', 'mrr')}
+    models = training(data, encoder, DECODERS[name](data.train), softmax)
+    most, patience, judge = (600, 100, 'mrr') if softmax else (400, 100, 'auc')
+    for epoch, gae in zip(range(1, most + 1), models, strict=False):
+        if epoch >= 10 and epoch % (20 if softmax else 5):
             continue
         with torch.no_grad():
-            z = model.encode()
-            found = auc(*logits(model.decoder, z, data.val)), epoch
-        found += copy.deepcopy(model.decoder), z
-        if found[0] > best[0]:
-            best = found
-        if found[0] > late[0] and epoch % 10 == 0:
-            late = found
-        if epoch >= max(200, best[1] + 100, late[1] + 100):
+            z = gae.encode()
+            found = {'auc': auc(gae.decoder, z, *data.val)}
+        if epoch % 20 == 0:
+            args = gae.decoder, z, data.val[0][:, :1000]
+            found['mrr'] = evaluate_links(*args, exclude=seen, k=[]).mrr
+        for name, value in found.items():
+            if value > best[name]['val']:
+                state = copy.deepcopy(gae.decoder.state_dict())
+                best[name] = {
+                    'val': value,
+                    'epoch': epoch,
+                    'z': z,
+                    'state': state,
+                }
+        if epoch >= max(200, best[judge]['epoch'] + patience):
             break
-    with torch.no_grad():
-        return test_scores(*best[2:], data, graph == DIRECTED) | {
-            'val': best[0],
-            'epoch': best[1],
-            'late_auc': auc(*logits(*late[2:], data.test)),
-        }
+    Path(folder).mkdir(exist_ok=True)
+    torch.save(best, _file(folder, graph, seed, encoder, model))
+    return {'epochs': epoch}
 
 
-def test_scores(decoder, z, data, directed):
-    pos, neg = logits(decoder, z, data.test)
-    labels = torch.arange(len(pos) + len(neg)) < len(pos)
-    scores = {
-        'auc': auc(pos, neg),
-        'ap': average_precision_score(labels, torch.cat([pos, neg])),
-        'hits': float((pos > neg.topk(100).values[-1]).float().mean()),
+def auc(decoder, z, pos, neg):
+    return evaluate_links(decoder, z, pos, neg_edge_index=neg).auc
+
+
+def judge(decoder, z, data, directed=False):
+    pos, side = data.test[0], 'destination' if directed else 'both'
+    # No decoder ranks the reverse of a known arc, so all compare alike.
+    ranked = evaluate_links(
+        decoder, z, pos, exclude=to_undirected(data.known), k=10, side=side
+    )
+    found = {
+        'auc': auc(decoder, z, *data.test),
+        'mrr': ranked.mrr,
+        'recall': ranked.recall[10],
     }
-    links = data.test[0] if directed else to_undirected(data.test[0])
-    if not isinstance(decoder, MLP):
-        # No decoder ranks the reverse of a known arc, so all compare alike.
-        rank = rank_links(decoder, z, links, exclude=to_undirected(data.known))
-        scores['mrr'] = float((1 / rank).mean())
     if directed:
-        arcs = links[:, ~among(links.flip(0), data.known)]
-        scores['direction'] = auc(*logits(decoder, z, (arcs, arcs.flip(0))))
-    return scores
+        arcs = pos[:, ~among(pos.flip(0), data.known)]
+        found['direction'] = auc(decoder, z, arcs, arcs.flip(0))
+    return found
 
 
-def link_seconds(root, graph, seed, decoder):
-    """Seconds for 100 epochs, from 20."""
-    models = training(split(root, graph, seed), 'GAE', decoder, {})
-    next(models)
-    start = time.perf_counter()
-    for _ in range(20):
-        next(models)
-    return {'seconds': 5 * (time.perf_counter() - start)}
+@lru_cache(1)
+def fitted(root, graph, seed):
+    """The fit depends on the graph alone, so all decoders share one."""
+    data = split(root, graph, seed)
+    return PathDecoder(data.train, data.num_nodes, DECODERS['Stock'](None))
+
+
+def untrained(root, graph, seed, column):
+    """A heuristic, or the paths alone."""
+    data = split(root, graph, seed)
+    if column in HEURISTICS:
+        decoder = PathDecoder(data.train, data.num_nodes, heuristic=column)
+    else:
+        directed = column == 'directed'
+        decoder = PathDecoder(data.train, data.num_nodes, directed=directed)
+    return judge(decoder, None, data, graph == DIRECTED)
+
+
+def trained(root, folder, graph, seed, encoder, model):
+    """A model alone, with each metric at its own best epoch, and with paths
+    at the best epoch for its loss."""
+    data, found = split(root, graph, seed), {}
+    name, _, softmax = model.partition(', ')
+    best = torch.load(_file(folder, graph, seed, encoder, model))
+    decoder = DECODERS[name](data.train)
+    for metric in ('auc', 'mrr') if softmax else ('mrr', 'auc'):
+        decoder.load_state_dict(best[metric]['state'])
+        z = best[metric]['z']
+        scores = judge(decoder, z, data, graph == DIRECTED)
+        found |= {
+            k: v
+            for k, v in scores.items()
+            if (k in ('mrr', 'recall')) == (metric == 'mrr')
+        }
+    if graph == DIRECTED:
+        return found
+    mixed = fitted(root, graph, seed)
+    mixed.decoder = decoder
+    mixed.calibrate(z, data.val[0])
+    return found | {f'paths_{k}': v for k, v in judge(mixed, z, data).items()}

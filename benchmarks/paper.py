@@ -3,14 +3,15 @@ figures of "Reproducing the paper". An interrupted run resumes."""
 
 from pathlib import Path
 
-from common import arguments, header, row, run_parts, writing
-from data import MOLECULES
-from jobs import run_jobs, select
 from matplotlib.figure import Figure
-from paper_runs import molecule_widths, reconstruct
 
 from pyg_cutoff_decoders import graphs
 from pyg_cutoff_decoders.plots import plot_graph, plot_wrong_pairs
+
+from .common import arguments, header, row, run_parts, writing
+from .data import MOLECULES
+from .jobs import run_jobs, select
+from .paper_runs import molecule_widths, reconstruct
 
 HIDDEN = {
     '8×8×2 grid': 30,

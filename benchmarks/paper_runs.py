@@ -4,7 +4,6 @@ import random
 import time
 
 import torch
-from data import load, molecules
 from torch_geometric.data import Batch, Data
 from torch_geometric.nn import GAE, VGAE, InnerProductDecoder
 from torch_geometric.utils import to_dense_adj
@@ -22,6 +21,8 @@ from pyg_cutoff_decoders.models import (
     MultiPivotEncoder,
     train_reconstruction,
 )
+
+from .data import load, molecules
 
 
 def build(model, n, hidden, width, variational=False):

@@ -3,17 +3,6 @@
 import networkx as nx
 import numpy as np
 import torch
-from all_pairs import problem, training
-from common import (
-    arguments,
-    header,
-    peak_megabytes,
-    race,
-    row,
-    run_parts,
-    seconds,
-)
-from data import gowalla, load
 from torch_geometric.utils import to_scipy_sparse_matrix
 
 from pyg_cutoff_decoders import (
@@ -26,6 +15,18 @@ from pyg_cutoff_decoders import (
     softmax_loss,
     top_links,
 )
+
+from .all_pairs import problem, training
+from .common import (
+    arguments,
+    header,
+    peak_megabytes,
+    race,
+    row,
+    run_parts,
+    seconds,
+)
+from .data import gowalla, load
 
 
 def versus(name, ours, rival, theirs):

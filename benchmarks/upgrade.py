@@ -1,21 +1,25 @@
 """What the one-line change does to a model that is otherwise left alone."""
 
-import sys
+import math
 from functools import partial
-from pathlib import Path
 
 import networkx as nx
 import torch
-from common import arguments, header, row, run_parts, spread
 from torch.optim import SGD, Adam, AdamW
 from torch_geometric import seed_everything
 from torch_geometric.nn import GAE, GCN
-from torch_geometric.utils import from_networkx
+from torch_geometric.transforms import RandomLinkSplit
+from torch_geometric.utils import from_networkx, to_dense_adj
 
-from pyg_cutoff_decoders import reconstruction_report
+from examples import link_prediction as example
+from pyg_cutoff_decoders import (
+    CutoffDecoder,
+    all_pairs_loss,
+    reconstruction_report,
+)
 
-sys.path.append(str(Path(__file__).parents[1] / 'examples'))
-import link_prediction as example  # noqa: E402
+from .common import arguments, header, row, run_parts, spread
+from .data import load
 
 OPTIMIZERS = {
     'Adam 0.001': partial(Adam, lr=0.001),
@@ -82,6 +86,52 @@ def optimizers(args):
         row(name, *wrong, *(f'{100 * value:.1f}' for value in aucs))
 
 
+def calibration(args):
+    """`pos_weight=1` on Cora, with the bias at 0 and at the log density."""
+    seed_everything(0)
+    data = load(args.root, 'Cora')
+    n, split = (
+        data.num_nodes,
+        RandomLinkSplit(0.05, 0.1, True, split_labels=True),
+    )
+    train, _, test = split(data)
+    edges, held = train.edge_index, test.pos_edge_label_index
+    header(
+        'Start of the bias',
+        'Test AUC',
+        'Training edges',
+        'Sum of probabilities',
+        'Non-edges above 0.5',
+        'Their mean probability',
+        'Share that is true',
+    )
+    for bias in 0.0, math.log(edges.size(1) / n**2):
+        model = GAE(
+            example.Encoder(data.num_features, 16, False), CutoffDecoder(16)
+        )
+        model.decoder.bias = bias
+        optimizer = Adam(model.parameters(), lr=0.01)
+        for _ in range(200):
+            optimizer.zero_grad()
+            z = model.encode(data.x, edges)
+            all_pairs_loss(model.decoder, z, edges, pos_weight=1).backward()
+            optimizer.step()
+        with torch.no_grad():
+            auc = model.test(z, held, test.neg_edge_label_index)[0]
+            p = model.decoder.forward_all(z).triu(1)
+        new = (p > 0.5).index_put_(tuple(edges), torch.tensor(False))
+        true = to_dense_adj(data.edge_index)[0][new]
+        row(
+            f'{bias:.1f}',
+            f'{100 * auc:.1f}',
+            edges.size(1) // 2,
+            round(float(p.sum())),
+            len(true),
+            f'{p[new].mean():.2f}',
+            f'{true.mean():.2f}',
+        )
+
+
 if __name__ == '__main__':
-    parts = {f.__name__: f for f in (grid, planetoid, optimizers)}
+    parts = {f.__name__: f for f in (grid, planetoid, optimizers, calibration)}
     run_parts(arguments(__doc__, parts), parts)

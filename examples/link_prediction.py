@@ -8,15 +8,16 @@ import torch_geometric.transforms as T
 from torch_geometric import seed_everything
 from torch_geometric.datasets import Planetoid
 from torch_geometric.nn import GAE, VGAE, GCNConv, InnerProductDecoder
-from torch_geometric.utils import to_undirected
 
 from pyg_cutoff_decoders import (
     ComplexInnerProductDecoder,
     CutoffDecoder,
     MultiPivotDecoder,
+    PathDecoder,
     all_pairs_loss,
-    rank_links,
+    evaluate_links,
     sampled_loss,
+    softmax_loss,
 )
 
 DECODERS = {
@@ -26,7 +27,11 @@ DECODERS = {
     'complex': lambda channels: ComplexInnerProductDecoder(),
 }
 
-LOSSES = {'sampled': sampled_loss, 'all_pairs': all_pairs_loss}
+LOSSES = {
+    'sampled': sampled_loss,
+    'all_pairs': all_pairs_loss,
+    'softmax': softmax_loss,
+}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument('--root', default='data/Planetoid')
@@ -35,6 +40,7 @@ parser.add_argument(
 )
 parser.add_argument('--decoder', default='cutoff', choices=DECODERS)
 parser.add_argument('--loss', default='recon', choices=['recon', *LOSSES])
+parser.add_argument('--paths', action='store_true', help='add short paths')
 parser.add_argument('--variational', action='store_true')
 parser.add_argument('--raw-features', action='store_true')
 parser.add_argument('--channels', type=int, default=16)
@@ -82,6 +88,7 @@ def main(args: argparse.Namespace, make_optimizer=None, log=print) -> float:
         optimizer = make_optimizer(model.parameters())
 
     best_val = test_auc = 0.0
+    metric = 'MRR' if args.loss == 'softmax' else 'AUC'
     for epoch in range(1, args.epochs + 1):
         model.train()
         optimizer.zero_grad()
@@ -98,20 +105,33 @@ def main(args: argparse.Namespace, make_optimizer=None, log=print) -> float:
         model.eval()
         with torch.no_grad():
             z = model.encode(train.x, train.edge_index)
-            val_auc, _ = model.test(
-                z, val.pos_edge_label_index, val.neg_edge_label_index
-            )
-            if val_auc > best_val:
-                best_val, best = val_auc, (copy.deepcopy(decoder), z)
+            held_out = val.pos_edge_label_index
+            if metric == 'MRR':
+                score = evaluate_links(decoder, z, held_out, exclude=train).mrr
+            else:
+                score, _ = model.test(z, held_out, val.neg_edge_label_index)
+            if score > best_val:
+                best_val, best = score, (copy.deepcopy(decoder), z)
                 test_auc, _ = model.test(
                     z, test.pos_edge_label_index, test.neg_edge_label_index
                 )
         if epoch % 10 == 0:
-            log(f'Epoch {epoch:03d}, loss {loss:.4f}, val AUC {val_auc:.4f}')
+            log(
+                f'Epoch {epoch:03d}, loss {loss:.4f}, val {metric} {score:.4f}'
+            )
     log(f'Test AUC at the best validation epoch: {test_auc:.4f}')
-    links = to_undirected(test.pos_edge_label_index)
-    rank = rank_links(*best, links, exclude=data.edge_index)
-    log(f'Exact MRR over all candidates: {(1 / rank).mean():.4f}')
+    decoder, z = best
+    rivals = {'Trained': decoder}
+    if args.paths:
+        rivals['Adamic-Adar'] = PathDecoder(train, heuristic='adamic_adar')
+        rivals['With paths'] = PathDecoder(train, decoder=decoder).calibrate(
+            z, held_out
+        )
+    for name, rival in rivals.items():
+        found = evaluate_links(
+            rival, z, test.pos_edge_label_index, exclude=data
+        )
+        log(f'{name}, among all candidates:\n{found}')
     return test_auc
 
 

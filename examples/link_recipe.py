@@ -70,7 +70,7 @@ def main(args: argparse.Namespace, data: Data) -> dict:
         z = encoder.train()(shown)
         optimizer.zero_grad()
         sampled_loss(
-            decoder, z, edges[:, hidden], num_negatives=6, exclude=shown
+            decoder, z, edges[:, hidden], num_negatives=6, known=shown
         ).backward()
         optimizer.step()
         if epoch % 10 == 0:

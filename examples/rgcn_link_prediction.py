@@ -4,7 +4,7 @@ import argparse
 import copy
 
 import torch
-import triples
+from knowledge_graph import add_arguments, joined, load, with_reverses
 from torch_geometric.nn import GAE, RGCNConv
 
 from pyg_cutoff_decoders import (
@@ -15,7 +15,7 @@ from pyg_cutoff_decoders import (
 )
 
 parser = argparse.ArgumentParser(description=__doc__)
-triples.add_arguments(parser)
+add_arguments(parser)
 parser.add_argument('--channels', type=int, default=40)
 parser.add_argument('--epochs', type=int, default=300)
 
@@ -32,13 +32,13 @@ class Encoder(torch.nn.Module):
 
 def main(args: argparse.Namespace) -> dict:
     torch.manual_seed(args.seed)
-    splits, num_nodes, num_relations = triples.load(args.root, args.dataset)
+    splits, num_nodes, num_relations = load(args.root, args.dataset)
     train, valid, test = (part.to(args.device) for part in splits)
     known, every = (
         EdgeSet(train),
-        EdgeSet(triples.joined([train, valid, test])),
+        EdgeSet(joined([train, valid, test])),
     )
-    messages = triples.with_reverses(train, num_relations)
+    messages = with_reverses(train, num_relations)
     model = GAE(
         Encoder(num_nodes, args.channels, 2 * num_relations),
         RelationalDecoder(num_relations, args.channels),

@@ -4,9 +4,10 @@ The public calls run in Triton's interpreter, and their launches are recorded.
 A second process replays them through `JITFunction.warmup`, so that Triton
 specialises each as it would on a card. As a script it covers every width:
 
-    python tests/gpu_builds.py [folders that each hold another Triton]
+    python tests/gpu_builds.py [--root DATA] [folders that each hold a Triton]
 """
 
+import argparse
 import contextlib
 import importlib
 import json
@@ -20,6 +21,9 @@ from pathlib import Path
 from unittest import mock
 
 import torch
+from torch_geometric import seed_everything
+from torch_geometric.datasets import Planetoid
+from torch_geometric.nn import GAE, GCN
 
 import pyg_cutoff_decoders as package
 from pyg_cutoff_decoders.kernels import triton_backend
@@ -185,10 +189,51 @@ def quick_set():
         public_calls(64, edges=17)
 
 
-def _main(tritons):
+def _train_on_cora(root, backend):
+    device = 'cuda' if torch.cuda.is_available() else 'cpu'
+    data = Planetoid(root / 'Planetoid', 'Cora')[0].to(device)
+    edges, losses = data.edge_index, []
+    seed_everything(0)
+    decoder = package.CutoffDecoder(32, backend=backend)
+    model = GAE(GCN(data.num_features, 32, 2), decoder).to(device)
+    optimizer = torch.optim.SGD(model.parameters(), lr=1.0)
+    for loss in 2 * [
+        lambda z: model.recon_loss(z, edges),
+        lambda z: package.sampled_loss(decoder, z, edges),
+        lambda z: package.all_pairs_loss(decoder, z, edges),
+    ]:
+        optimizer.zero_grad()
+        losses.append(loss(model.encode(data.x, edges)))
+        losses[-1].backward()
+        optimizer.step()
+    return torch.stack(losses), decoder, model.encode(data.x, edges), edges
+
+
+def cora(root):
+    losses, decoder, z, edges = _train_on_cora(root, 'triton')
+    expected = _train_on_cora(root, 'torch')
+    torch.testing.assert_close(
+        (losses, z), expected[::2], rtol=1e-4, atol=1e-5
+    )
+    ranks = [
+        package.rank_links(
+            decoder, z, edges[:, :128], exclude=edges, backend=x
+        )
+        for x in ('triton', 'torch')
+    ]
+    assert ranks[0].equal(ranks[1])
+    gap = (losses - expected[0]).abs().max()
+    print(
+        f'Cora: losses within {gap:.0e} of the twin, equal ranks', flush=True
+    )
+
+
+def _main(tritons, root):
     os.environ['TRITON_INTERPRET'] = '0' if torch.cuda.is_available() else '1'
     with recording() as launches:
         quick_set()
+        if root is not None:
+            cora(root)
         for width in range(1, 131):
             public_calls(width, n=3 + width % 14, edges=1 + width % 17)
         for width in 1, 18, 32, 130:
@@ -217,4 +262,7 @@ if __name__ == '__main__':
     if sys.argv[1:2] == ['--replay']:
         _replay(int(sys.argv[2]))
     else:
-        _main(sys.argv[1:])
+        parser = argparse.ArgumentParser()
+        parser.add_argument('tritons', nargs='*')
+        parser.add_argument('--root', type=Path)
+        _main(**vars(parser.parse_args()))

@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import networkx as nx
+import numpy as np
 import pytest
 import torch
 import torch_geometric.datasets
@@ -26,6 +27,7 @@ PAGES = [ROOT / 'README.md', *sorted((ROOT / 'docs').glob('*.md'))]
 @pytest.fixture
 def run(monkeypatch, capsys, tmp_path):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(ROOT / 'examples')
 
     def run(name, *args):
         monkeypatch.setattr(sys, 'argv', [name, *map(str, args)])
@@ -108,6 +110,7 @@ def test_graphite_density(run):
         '--variational --decoder stock',
         '--decoder multi_pivot --loss sampled',
         '--decoder complex --loss all_pairs',
+        '--loss softmax --paths',
     ],
 )
 def test_link_prediction(run, planetoid, options):
@@ -118,6 +121,31 @@ def test_link_prediction(run, planetoid, options):
 def test_link_recipe(run, planetoid):
     out = run('link_recipe.py', '--channels=16', '--epochs=20')
     assert scores(out)['hits'] > 0.95
+
+
+@pytest.mark.parametrize(
+    'example, least',
+    [
+        ('rgcn_link_prediction.py --epochs=100', 0.2),
+        ('knowledge_graph.py --channels=40', 0.8),
+        ('knowledge_graph.py --channels=40 --form=diagonal --cone', 0.8),
+    ],
+)
+def test_typed_edges(run, example, least):
+    assert scores(run(*example.split()))['mrr'] > least
+
+
+def test_typed_edges_from_a_data_root(run):
+    folder = Path('data/knowledge_graphs/ring')
+    folder.mkdir(parents=True)
+    ring = [(k, r, (k + 1 - 2 * r) % 30) for r in (0, 1) for k in range(30)]
+    for name, part in (
+        ('train', ring[6:]),
+        ('valid', ring[:3]),
+        ('test', ring[3:6]),
+    ):
+        np.savetxt(folder / f'{name}.txt.gz', part, '%d')
+    assert scores(run('knowledge_graph.py', '--dataset=ring'))['mrr'] > 0.3
 
 
 def test_mini_batch(run):

@@ -3,16 +3,26 @@
 ``examples/link_prediction.py`` is the one for ``GAE`` and ``VGAE``.
 """
 
+import math
+
 import pytest
 import torch
 import torch.nn.functional as F
 from sklearn.metrics import roc_auc_score
+from torch_geometric import seed_everything
 from torch_geometric.data import Data, HeteroData
-from torch_geometric.nn import ARGVA, GCN, MLP, GraphSAGE, to_hetero
+from torch_geometric.nn import ARGVA, GAE, GCN, MLP, GraphSAGE, to_hetero
 from torch_geometric.transforms import RandomLinkSplit, ToUndirected
 from torch_geometric.utils import stochastic_blockmodel_graph
 
-from pyg_cutoff_decoders import CutoffDecoder, sampled_loss, top_links
+from pyg_cutoff_decoders import (
+    CutoffDecoder,
+    all_pairs_loss,
+    graphs,
+    reconstruction_report,
+    sampled_loss,
+    top_links,
+)
 
 
 @pytest.fixture
@@ -99,3 +109,34 @@ def test_users_and_items():
     assert roc_auc_score(test.edge_label, out) > 0.8
     best = top_links(decoder, z, 1, exclude=test.edge_index)[1].squeeze(1)
     assert (kind[best] == taste).float().mean() > 0.8
+
+
+def test_plain_cross_entropy_learns_from_the_log_density():
+    blocks = stochastic_blockmodel_graph([25] * 20, 0.15 * torch.eye(20))
+    x = torch.eye(20).repeat_interleave(25, dim=0)
+    model = GAE(GCN(20, 16, 2), CutoffDecoder(16))
+    model.decoder.bias = math.log(blocks.size(1) / 500**2)
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+    for _ in range(100):
+        optimizer.zero_grad()
+        z = model.encode(x, blocks)
+        all_pairs_loss(model.decoder, z, blocks, pos_weight=1).backward()
+        optimizer.step()
+    assert model.test(z, blocks, torch.randint(500, (2, 2000)))[0] > 0.95
+    expected = model.decoder.forward_all(z).detach().fill_diagonal_(0).sum()
+    assert float(expected) == pytest.approx(blocks.size(1), rel=0.1)
+
+
+def test_bfloat16_draws_the_grid():
+    seed_everything(0)
+    edges, x = graphs.grid([10, 10]).edge_index, torch.eye(100)
+    model = GAE(GCN(100, 32, 2, 8, cached=True), CutoffDecoder(8))
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+    for _ in range(800):
+        optimizer.zero_grad()
+        with torch.autocast('cpu', torch.bfloat16):
+            z = model.encode(x, edges).bfloat16()
+            loss = model.recon_loss(z, edges)
+        loss.backward()
+        optimizer.step()
+    assert reconstruction_report(model.decoder, z, edges).wrong_pairs < 10
