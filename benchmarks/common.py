@@ -79,12 +79,14 @@ def seconds(function: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def race(*functions: Callable[[], object], turn: float = 0.1) -> list[float]:
+def race(
+    *functions: Callable[[], object], turn: float = 0.1, rounds: int = 3
+) -> list[float]:
     """Median seconds of each. They take turns, so noise hits all alike."""
     times: list[list[float]] = [[] for _ in functions]
     for function in functions:
         seconds(function)
-    for _ in range(3):
+    for _ in range(rounds):
         for function, mine in zip(functions, times, strict=True):
             end = time.perf_counter() + turn
             while time.perf_counter() < end:

@@ -59,6 +59,19 @@ def load(root: Path, name: str) -> Data:
     return data
 
 
+def fixed_split(root: Path, name: str) -> tuple[Data, dict[str, torch.Tensor]]:
+    """The training graph of HeaRT or OGB, and the split's lists of pairs."""
+    file = np.load(root / f'{name}.npz')
+    pairs = {
+        key: torch.from_numpy(file[key]).long()
+        for key in file
+        if not key.startswith('x_')
+    }
+    x = features(file) if 'x_data' in file else None
+    n = int(pairs['train'].max()) + 1 if x is None else len(x)
+    return Data(x, to_undirected(pairs['train']), num_nodes=n), pairs
+
+
 def molecules(root: Path) -> list[Data]:
     """The 491 large molecules, without features."""
     return [

@@ -156,7 +156,20 @@ class FactorDecoder(InnerProductDecoder):
         Returns:
             A tensor of shape :obj:`[E]`, in the dtype of :obj:`z`.
         """
+        if not torch.jit.is_scripting():
+            if type(sigmoid) is bool and not torch.compiler.is_compiling():
+                logits = self.direct_logits(z, edge_index)
+                if logits is not None:
+                    return logits.sigmoid() if sigmoid else logits
         return self._score(z, edge_index, sigmoid, None)
+
+    @torch.jit.unused
+    def direct_logits(self, z: Any, edge_index: Any) -> Tensor | None:
+        r"""The logits of unchecked input, if there is a short route to them.
+
+        :meta private:
+        """
+        return None
 
     def _score(
         self,

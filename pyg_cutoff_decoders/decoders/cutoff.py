@@ -5,6 +5,8 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from ..inputs.checks import check_count, check_number, check_width
+from ..kernels.torch_backend.edge import from_copies
+from ..ops.direct import direct_logits
 from ..ops.factors import Factors
 from ..pairs.undirected import read_graph
 from .base import FactorDecoder
@@ -138,7 +140,7 @@ class CutoffDecoder(FactorDecoder):
         self.weight_start[positive:] = -1.0
 
     def compute_factors(self, z: Tensor) -> Factors:
-        weight, cone, bias = self._weight(), self._cone(), self._bias()
+        weight, cone, bias = self._values()
         if self.training and self.noise > 0:
             # Detached: it regularises better as a constant of the step.
             length = torch.linalg.vector_norm(z.detach(), dim=1, keepdim=True)
@@ -146,24 +148,28 @@ class CutoffDecoder(FactorDecoder):
             z = torch.addcmul(z, torch.randn_like(z), scale)
         return Factors(z, None, weight, None, None, bias, cone)
 
-    def _weight(self) -> Tensor:
-        copies = self.weight_copies
-        if copies is None:
-            return self.weight_start
-        return self.weight_start.add(copies.sum(dim=0), alpha=1 / 16)
+    def _values(self) -> tuple[Tensor, Tensor | None, Tensor | None]:
+        return from_copies(
+            self.weight_start,
+            self.weight_copies,
+            self.cone_copies,
+            self.bias_copies,
+        )
 
-    def _cone(self) -> Tensor | None:
-        copies = self.cone_copies
-        return None if copies is None else copies.mean()
-
-    def _bias(self) -> Tensor | None:
-        copies = self.bias_copies
-        return None if copies is None else copies.sum() / 30
+    @torch.jit.unused
+    def direct_logits(self, z: Any, edge_index: Any) -> Tensor | None:
+        if type(self) is not CutoffDecoder or (
+            self.training and self.noise > 0
+        ):
+            return None
+        held = self._parameters  # An attribute of a module is slow to find.
+        stored = self._buffers.get('weight_start'), *map(held.get, _STORED)
+        return direct_logits(z, edge_index, stored, self.backend)
 
     @property
     def weight(self) -> Tensor:
         r"""The formula's weights, of shape :obj:`[channels]`."""
-        return self._weight()
+        return self._values()[0]
 
     @weight.setter
     def weight(self, value: Tensor) -> None:
@@ -177,7 +183,7 @@ class CutoffDecoder(FactorDecoder):
     @property
     def cone(self) -> Tensor:
         r"""The formula's cone, a scalar."""
-        return self._or_zero(self._cone())
+        return self._or_zero(self._values()[1])
 
     @cone.setter
     def cone(self, value: Tensor | float) -> None:
@@ -186,7 +192,7 @@ class CutoffDecoder(FactorDecoder):
     @property
     def bias(self) -> Tensor:
         r"""The formula's bias, a scalar."""
-        return self._or_zero(self._bias())
+        return self._or_zero(self._values()[2])
 
     @bias.setter
     def bias(self, value: Tensor | float) -> None:

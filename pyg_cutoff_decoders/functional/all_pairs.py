@@ -93,7 +93,8 @@ def all_pairs_loss(
         factors = matrix.factors(matrix.structure())
         left, right, taint = _quarantine(*factors, space)
         negative = pair_sums(left, right, space, pairs, sweep)
-        logits = score_edges(Factors(left, right), index, matrix.backend)
+        if (logits := matrix.direct_logits(index)) is None:
+            logits = score_edges(Factors(left, right), index, matrix.backend)
         positive = space.per_graph(softplus(-logits).double(), index[0])
         if isinstance(pos_weight, str):
             loss = positive / num_edges.clamp(min=1)

@@ -1,5 +1,6 @@
 """From a decoder and ``z`` to factors in the order of their pairs."""
 
+from functools import reduce
 from typing import Any
 
 import torch
@@ -71,6 +72,14 @@ class LogitMatrix:
         logits = score_edges(structure, index, self.backend)
         return self.decoder.add_sparse_term(logits, index)
 
+    def direct_logits(self, links: Tensor) -> Tensor | None:
+        """:meth:`logits`, if the decoder has a short route to them."""
+        if self.space.relations or self.dst is not None or self.space.batched:
+            return None
+        if self.backend != self.decoder.backend:
+            return None
+        return self.decoder.direct_logits(self.src, links)
+
     def result(self, x: Tensor) -> Tensor:
         """``x`` where ``z`` is, and if it holds floats in their precision."""
         if x.is_floating_point():
@@ -132,7 +141,7 @@ def taint(structure: Factors) -> Tensor:
     """Zero, unless a row that no pair may have touched holds a NaN."""
     parts = [x.detach() for x in structure if isinstance(x, Tensor)]
     dtype = full_dtype(parts[0])
-    return 0 * torch.stack([x.sum(dtype=dtype) for x in parts]).sum()
+    return 0 * reduce(Tensor.add, [x.sum(dtype=dtype) for x in parts])
 
 
 def warn_if_all_excluded(given: int, kept: int, name: str) -> None:

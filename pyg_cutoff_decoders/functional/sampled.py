@@ -10,6 +10,7 @@ from ..inputs.checks import check_count
 from ..inputs.embeddings import Embedding
 from ..inputs.graphs import read_flags
 from ..kernels.torch_backend.loss import softplus
+from ..ops.factors import Factors
 from ..pairs.sampling import sample_pairs, sample_triples
 from .logit_matrix import open_matrix, taint, warn_if_all_excluded
 
@@ -86,14 +87,21 @@ def sampled_loss(
     )
     warn_if_all_excluded(sample.given, sample.edges.size(1), 'pos_edge_index')
     links = torch.cat([sample.edges, sample.others], dim=1)
+    if (logits := matrix.direct_logits(links)) is not None:
+        return _balanced(logits, sample.edges.size(1)) + taint(
+            Factors(matrix.src)
+        )
     with torch.autocast(matrix.src.device.type, enabled=False):
         structure = matrix.structure()
-        a, b = matrix.logits(structure, links).tensor_split(
-            [sample.edges.size(1)]
-        )
-        loss = softplus(-a).sum() / max(1, len(a))
-        loss = loss + softplus(b).sum() / max(1, len(b))
-    return loss + taint(structure)
+        logits = matrix.logits(structure, links)
+        return _balanced(logits, sample.edges.size(1)) + taint(structure)
+
+
+def _balanced(logits: Tensor, edges: int) -> Tensor:
+    """The mean loss of the first ``edges`` logits, plus that of the rest."""
+    weight = logits.new_full(logits.shape, 1 / max(1, len(logits) - edges))
+    weight[:edges] = -1 / max(1, edges)
+    return (softplus(logits * weight.sign()) * weight.abs()).sum()
 
 
 def _with_types(neg: Tensor, pos: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """The edge operator: logits of listed pairs, and their gradients."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -74,7 +75,7 @@ class _EdgeLogits(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         saved, needed = ctx.saved_tensors, ctx.needs_input_grad
         if torch.is_grad_enabled() or is_transformed(grad):
-            return _differentiable_backward(grad, saved, needed)
+            return differentiable_backward(reference, grad, saved, needed)
         left, right, weight, cone, _, index = saved
         grads = _backward_op(
             grad, left, right, weight, cone, index, ctx.backend
@@ -83,14 +84,18 @@ class _EdgeLogits(torch.autograd.Function):
         return tuple(g if needed[k] else None for k, g in enumerate(grads))
 
 
-def _differentiable_backward(
-    grad: Tensor, saved: tuple[Any, ...], needed: tuple[bool, ...]
+def differentiable_backward(
+    twin: Callable[..., Tensor],
+    grad: Tensor,
+    saved: tuple[Any, ...],
+    needed: tuple[bool, ...],
 ) -> tuple[Tensor | None, ...]:
+    """The gradients of ``twin(*saved)``, through plain torch."""
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad():
         # Fresh views, or an input computed from another would count twice.
         inputs: list[Any] = [t if t is None else t.view_as(t) for t in saved]
-        out = reference(*inputs)
+        out = twin(*inputs)
     wanted = [t for k, t in enumerate(inputs) if needed[k]]
     found = torch.autograd.grad(out, wanted, grad, create_graph=create_graph)
     grads = iter(found)

@@ -80,14 +80,19 @@ class FreePairs:
                 keys, torch.searchsorted(self.taken, keys)
             )
             free, levels = free - sizes, [level, *levels]
-        group = torch.repeat_interleave(wanted * (free > 0))
-        numbers = _numbers(group, generator) % free[group]
+        wanted = wanted * (free > 0)
+        if len(free) == 1:
+            numbers = _numbers(free.expand(int(wanted)), generator) % free
+        else:
+            group = torch.repeat_interleave(wanted)
+            numbers = _numbers(group, generator) % free[group]
+            numbers += (free.cumsum(0) - free)[group]
         # Sorted, the searches below and the decoder's reads stay in cache.
-        numbers = sort_(numbers + (free.cumsum(0) - free)[group])
+        sort_(numbers)
         for level in levels:
             numbers = _past(level, numbers)
-        row = torch.searchsorted(self.before, numbers, right=True) - 1
-        return torch.stack([row, numbers - self.shift[row]])
+        row = torch.searchsorted(self.before[1:], numbers, right=True)
+        return torch.stack([row, numbers - self.shift.index_select(0, row)])
 
 
 class Sample(NamedTuple):
@@ -117,18 +122,21 @@ def sample_pairs(
         (known, space.keys(known, 'known')),
         (exclude, excluded),
     ]
-    edges = space.prepared(
-        'positives', [pos, exclude], lambda: difference(given, excluded)
-    )
+
+    def positives() -> tuple[Tensor, Tensor]:
+        keys = difference(given, excluded)
+        return torch.stack(space.split(keys)), space.sizes(keys)
+
+    edges, sizes = space.prepared('positives', [pos, exclude], positives)
     if neg is None:
-        _check_total(len(edges), num_negatives)
-        neg = _draw(space, sets, space.sizes(edges) * num_negatives, generator)
+        _check_total(edges.size(1), num_negatives)
+        neg = _draw(space, sets, sizes * num_negatives, generator)
     else:
         keep = (neg[0] != neg[1]) | space.bipartite
         for _, keys in sets[1:]:
             keep &= ~contains(keys, space.key(*neg))
         neg = neg[:, keep]
-    return Sample(len(given), torch.stack(space.split(edges)), neg)
+    return Sample(len(given), edges, neg)
 
 
 def sample_triples(

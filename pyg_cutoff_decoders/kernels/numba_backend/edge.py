@@ -8,8 +8,9 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from .runtime import inline, kernel, num_parts, run, share, zeros
+from .runtime import inline, kernel, zeros
 from .simd import fma, load, prefetch, splat, store, to_double, total
+from .threads import num_parts, run, share
 
 LANES = 16
 # Rows are fetched this many edges early, to cover the latency of memory.
@@ -17,7 +18,9 @@ AHEAD = 16
 # Edges that the backward pass sifts at a time; their list stays in L1.
 BLOCK = 1024
 # Waking a thread costs about as much as this many elements of gathered rows.
-GRAIN = 1 << 19
+GRAIN = 1 << 18
+# The bytes of rows that count as being in the cache.
+CACHED = 1 << 22
 
 
 @inline
@@ -30,6 +33,26 @@ def _length(squares: Any, rows: ndarray, i: int) -> float:
     return length
 
 
+@kernel
+def _lengths(rows: ndarray) -> ndarray:
+    out, width = np.empty(len(rows), rows.dtype), rows.shape[1]
+    for i in range(len(rows)):
+        aa = splat(rows, 0, LANES)
+        for k in range(0, width, LANES):
+            a = load(rows, i * width + k, width - k, LANES)
+            aa = fma(a, a, aa)
+        out[i] = _length(aa, rows, i)
+    return out
+
+
+def _lengths_ahead(rows: ndarray, uses: int) -> ndarray:
+    """The rows' lengths, or none. Looking them up pays where the rows are in
+    the cache and each has several uses. The bits are the same either way."""
+    if uses < 2 * len(rows) or rows.nbytes > CACHED:
+        return np.empty(0, rows.dtype)
+    return _lengths(rows)
+
+
 @inline
 def _score_rows(
     whole: int,
@@ -37,6 +60,7 @@ def _score_rows(
     right: ndarray,
     weight: ndarray,
     cone: ndarray,
+    lengths: tuple[ndarray, ndarray],
     bias: float,
     index: ndarray,
     types: Any,
@@ -47,7 +71,7 @@ def _score_rows(
     n, width = left.shape
     m = right.shape[0]
     for e in range(start, stop):
-        i, j = index[0, e], index[1, e]
+        i, j = index[0, np.uint64(e)], index[1, np.uint64(e)]
         if i < -n or i >= n or j < -m or j >= m:
             return False
         i, j = (i + n if i < 0 else i), (j + m if j < 0 else j)
@@ -56,7 +80,7 @@ def _score_rows(
             r = types[np.uint64(e)]
             if r < 0 or r >= len(weight):
                 return False
-        soon = min(e + AHEAD, stop - 1)
+        soon = np.uint64(min(e + AHEAD, stop - 1))
         next_i, next_j = index[0, soon] * width, index[1, soon] * width
         dot = aa = bb = splat(left, 0, LANES)
         for block in range(whole + 1):
@@ -73,9 +97,12 @@ def _score_rows(
             prefetch(right, next_j + width - 1)
         value = total(dot) + bias
         if len(cone) > 0:
-            na, nb = _length(aa, left, i), _length(bb, right, j)
+            if len(lengths[0]) > 0 and len(lengths[1]) > 0:
+                na, nb = lengths[0][np.uint64(i)], lengths[1][np.uint64(j)]
+            else:
+                na, nb = _length(aa, left, i), _length(bb, right, j)
             value -= (cone[np.uint64(r)] * min(na, nb)) * max(na, nb)
-        out[e] = value
+        out[np.uint64(e)] = value
     return True
 
 
@@ -87,6 +114,7 @@ def _collect_rows(
     own: ndarray,
     other: ndarray,
     source: ndarray,
+    lengths: ndarray,
     typed: Any,
     has_cone: bool,
     sums: ndarray,
@@ -103,7 +131,7 @@ def _collect_rows(
     for first in range(0, len(grad), BLOCK):
         count = 0
         for e in range(first, min(first + BLOCK, len(grad))):
-            i, j = own[e], other[e]
+            i, j = own[np.uint64(e)], other[np.uint64(e)]
             i, j = (i + n if i < 0 else i), (j + m if j < 0 else j)
             slot = np.uint64(count)
             mine[slot, 0], mine[slot, 1], mine[slot, 2] = i, j, e
@@ -142,7 +170,10 @@ def _collect_rows(
                 prefetch(source, next_j * width + width - 1)
             prefetch(tally, 2 * next_i)
             if has_cone:
-                pull = g * _length(bb, source, j)
+                if len(lengths) > 0:
+                    pull = g * lengths[np.uint64(j)]
+                else:
+                    pull = g * _length(bb, source, j)
                 if typed is not None:
                     if len(totals) > 0:
                         totals[r, width] -= pull * _length(aa, rows, i)
@@ -161,6 +192,8 @@ def _score(whole: int, args: Any) -> Any:
         return _score_rows(1, *args)
     if whole == 3:
         return _score_rows(3, *args)
+    if whole == 4:
+        return _score_rows(4, *args)
     return _score_rows(whole, *args)
 
 
@@ -173,6 +206,8 @@ def _collect(whole: int, args: Any) -> Any:
         return _collect_rows(1, mine, *args)
     if whole == 3:
         return _collect_rows(3, mine, *args)
+    if whole == 4:
+        return _collect_rows(4, mine, *args)
     return _collect_rows(whole, mine, *args)
 
 
@@ -210,8 +245,55 @@ def _finish(
             store(sums, at, count, fma(splat(rows, pull, LANES), a, s))
 
 
-def _whole(weight: Tensor) -> int:
-    return (weight.size(-1) - 1) // LANES
+@kernel
+def _from_copies(
+    start: ndarray, weights: ndarray, cones: ndarray, biases: ndarray
+) -> ndarray:
+    # The weight, then the cone, then the bias.
+    out = np.zeros(len(start) + 2, start.dtype)
+    for copy in range(len(weights)):
+        for k in range(len(start)):
+            out[k] += weights[copy, k]
+    for k in range(len(start)):
+        out[k] = start[k] + out[k] / 16
+    for at, copies, divisor in (-2, cones, 16), (-1, biases, 30):
+        sums = to_double(splat(start, 0, LANES))
+        for k in range(0, copies.size, LANES):
+            sums = sums + to_double(load(copies, k, copies.size - k, LANES))
+        out[at] = total(sums) / divisor
+    return out
+
+
+def _whole(width: int) -> int:
+    return (width - 1) // LANES
+
+
+def _scores(
+    a: ndarray,
+    b: ndarray,
+    weight: ndarray,
+    cone: ndarray,
+    bias: Any,
+    ends: ndarray,
+) -> Tensor:
+    count, width = ends.shape[1], a.shape[1]
+    out, types = np.empty(count, a.dtype), ends[2] if len(ends) == 3 else None
+    uses, work = count * (len(cone) > 0), count * max(LANES, width)
+    ahead = _lengths_ahead(a, uses)
+    lengths = ahead, ahead if b is a else _lengths_ahead(b, uses)
+    args = a, b, weight, cone, lengths, bias, ends, types, out
+    if work < 2 * GRAIN:
+        valid = _score(_whole(width), (*args, 0, count))
+    else:
+        parts = num_parts(work, GRAIN)
+
+        def task(p: int) -> bool:
+            return _score(_whole(width), (*args, *share(count, p, parts)))
+
+        valid = all(run(task, parts))
+    if not valid:
+        raise IndexError('index out of range')
+    return torch.from_numpy(out)
 
 
 def forward(
@@ -224,49 +306,49 @@ def forward(
 ) -> Tensor:
     """See :func:`..torch_backend.edge.forward`."""
     a = left.numpy(force=True)
-    b = a if right is None else right.numpy(force=True)
-    count, real = index.size(1), a.dtype.type
-    out, ends = np.empty(count, real), index.numpy()
-    args = (
+    return _scores(
         a,
-        b,
+        a if right is None else right.numpy(force=True),
         weight.numpy(force=True),
-        out[:0] if cone is None else cone.numpy(force=True).reshape(-1),
-        real(0 if bias is None else bias.item()),
-        ends,
-        ends[2] if len(ends) == 3 else None,
-        out,
+        np.empty(0, a.dtype)
+        if cone is None
+        else cone.numpy(force=True).reshape(-1),
+        a.dtype.type(0 if bias is None else bias.item()),
+        index.numpy(),
     )
-    parts = num_parts(count * max(LANES, a.shape[1]), GRAIN)
-
-    def task(p: int) -> bool:
-        return _score(_whole(weight), (*args, *share(count, p, parts)))
-
-    if not all(run(task, parts)):
-        raise IndexError('index out of range')
-    return torch.from_numpy(out)
 
 
-def backward(
-    grad: Tensor,
-    left: Tensor,
-    right: Tensor | None,
-    weight: Tensor,
-    cone: Tensor | None,
-    index: Tensor,
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """See :func:`..torch_backend.edge.backward`."""
-    g, w = grad.numpy(force=True), weight.numpy(force=True)
-    a, (row, col, *types) = left.numpy(force=True), index.numpy()
-    if right is None:
-        sides = [(a, [(row, col, a), (col, row, a)])]
+def forward_copies(
+    z: Tensor, index: Tensor, stored: tuple[Tensor, ...]
+) -> tuple[Tensor, tuple[Any, Any]]:
+    """See :func:`..torch_backend.edge.forward_copies`."""
+    a = z.detach().numpy()
+    values = _from_copies(*[x.detach().numpy() for x in stored])
+    weight, cone = values[:-2], values[-2:-1]
+    logits = _scores(a, a, weight, cone, values[-1], index.numpy())
+    return logits, (weight, cone.reshape(()))
+
+
+def _gradients(
+    g: ndarray,
+    a: ndarray,
+    b: ndarray | None,
+    w: ndarray,
+    cone: ndarray | None,
+    ends: ndarray,
+) -> tuple[ndarray, ndarray, ndarray, ndarray]:
+    row, col, *types = ends
+    uses = len(g) * (cone is not None)
+    first = a, _lengths_ahead(a, uses)
+    if b is None:
+        sides = [(a, [(row, col, *first), (col, row, *first)])]
     else:
-        b = right.numpy(force=True)
-        sides = [(a, [(row, col, b)]), (b, [(col, row, a)])]
+        second = b, _lengths_ahead(b, uses)
+        sides = [(a, [(row, col, *second)]), (b, [(col, row, *first)])]
     grads = [zeros(rows.shape, w.dtype) for rows, _ in sides]
     tallies = [np.zeros((len(rows), 2), w.dtype) for rows, _ in sides]
     width, has_cone = a.shape[1], cone is not None
-    cones = g[:0] if cone is None else cone.numpy(force=True).reshape(-1)
+    cones = g[:0] if cone is None else cone.reshape(-1)
     # What is the same for all edges is applied once to each node's sum.
     common = (
         (np.ones(width, w.dtype), 1.0) if types else (w, float(cones.sum()))
@@ -276,23 +358,51 @@ def backward(
     def task(p: int) -> ndarray:
         totals = np.zeros(width + 1)
         by_type = np.zeros((len(w), width + 1), w.dtype) if types else totals
-        for (rows, ends), *buffers in zip(sides, grads, tallies, strict=True):
+        for (rows, walks), *buffers in zip(sides, grads, tallies, strict=True):
             owned = share(len(rows), p, parts)
-            for end in ends:
+            for end in walks:
                 mine = by_type if end[0] is row else by_type[:0]
                 typed = (*types, w, cones, rows, mine) if types else None
                 _collect(
-                    _whole(weight),
+                    _whole(width),
                     (g, *end, typed, has_cone, *buffers, *owned),
                 )
             _finish(rows, *common, *buffers, totals, *owned)
         # Each edge is in `totals` from both of its ends.
         return by_type if types else totals / 2
 
-    totals = np.sum(run(task, parts), axis=0).astype(w.dtype)
-    return (
-        torch.from_numpy(grads[0]),
-        torch.from_numpy(grads[-1]),
-        torch.from_numpy(totals[..., :-1].copy()),
-        torch.from_numpy(totals[..., -1].copy()),
+    totals = sum(run(task, parts), np.float64(0)).astype(w.dtype)
+    return grads[0], grads[-1], totals[..., :-1].copy(), totals[..., -1].copy()
+
+
+def backward(
+    grad: Tensor,
+    left: Tensor,
+    right: Tensor | None,
+    weight: Tensor,
+    cone: Tensor | None,
+    index: Tensor,
+) -> tuple[Tensor, ...]:
+    """See :func:`..torch_backend.edge.backward`."""
+    tensors = grad, left, right, weight, cone, index
+    given: Any = (x if x is None else x.numpy(force=True) for x in tensors)
+    return tuple(map(torch.from_numpy, _gradients(*given)))
+
+
+def backward_copies(
+    grad: Tensor,
+    z: Tensor,
+    index: Tensor,
+    stored: tuple[Tensor, ...],
+    values: Any,
+) -> list[Tensor]:
+    """See :func:`..torch_backend.edge.backward_copies`."""
+    g, (weight, cone) = grad.numpy(), map(np.asarray, values)
+    to_z, _, to_weight, to_cone = _gradients(
+        g, z.numpy(force=True), None, weight, cone, index.numpy()
     )
+    grads = [np.empty(x.shape, np.float32) for x in stored]
+    parts = to_weight, to_weight / 16, to_cone / 16, g.sum() / 30
+    for out, part in zip(grads, parts, strict=True):
+        out[...] = part
+    return [*map(torch.from_numpy, (to_z, *grads))]

@@ -15,8 +15,9 @@ from torch import Tensor
 
 from ..pairs import TILE, Pairs
 from ..torch_backend.loss import Weigh
-from .runtime import arrays, inline, kernel, num_parts, run, share, zeros
+from .runtime import arrays, inline, kernel, zeros
 from .simd import decay, fma, if_negative, larger, load, prefetch, splat, store
+from .threads import num_parts, run, share
 from .tiles import accumulate, multiply, pack, transpose, unpack
 
 LANES = 32

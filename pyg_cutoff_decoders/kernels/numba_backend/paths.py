@@ -13,8 +13,9 @@ from torch import Tensor
 
 from ..walks import FIELDS, LANES, Head, Steps, Weights
 from .path_head import BLOCK, apply_head, turned, write_record
-from .runtime import arrays, inline, kernel, run_in_turn
+from .runtime import arrays, inline, kernel
 from .simd import count_bits, equal, fma, load, prefetch, splat, store, total
+from .threads import run_in_turn
 
 # A slot has the sums over 2-paths and over 3-paths that end at its node, and
 # the sums over 3-paths that have come this far with one step to go.

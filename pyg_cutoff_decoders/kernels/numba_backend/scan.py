@@ -10,8 +10,9 @@ from torch import Tensor
 
 from ..pairs import TILE, Addends, Marks, Rows
 from ..torch_backend import scan
-from .runtime import arrays, inline, kernel, num_parts, run_in_turn, zeros
+from .runtime import arrays, inline, kernel, zeros
 from .simd import count_bits, greater, load, splat, store
+from .threads import num_parts, run_in_turn
 from .tiles import multiply, pack
 
 TALLY, EMIT, TOP = range(3)
@@ -269,8 +270,10 @@ class Scanner(scan.Scanner):
             arrays(marks), ptr.numpy(), arrays([index, logits, counts]),
         )  # fmt: skip
         work = (lists[1] - lists[0]).sum() * (left.size(1) + 8)
-        parts, step = num_parts(work, 1 << 23), TILE
-        while step > 8 and step * parts > len(left):  # Rows for each thread.
+        parts, step = num_parts(work, 1 << 21), TILE
+        while step > 1 + (len(left) >= TILE) and step * parts > len(
+            left
+        ):  # Rows for each thread.
             step //= 2
 
         def task(part: slice) -> None:
@@ -292,6 +295,24 @@ class Scanner(scan.Scanner):
         return logits, self._run(EMIT, rows, marks, ptr, logits)[1]
 
     def top(self, rows: Rows, k: int, floor: Tensor) -> tuple[Tensor, Tensor]:
+        parts = min(num_parts(self.rough.size, 1 << 20), TILE // 2)
+        if len(floor) != 1 or parts == 1:
+            return self._top(rows, k, floor)
+        # One row would leave threads idle, so each gets some of its columns.
+        rows = rows.select(rows.pairs.start.new_zeros(parts))
+        low, high = int(rows.pairs.start[0]), int(rows.pairs.stop[0])
+        cuts = torch.from_numpy(
+            low + (high - low) * np.arange(parts + 1) // parts
+        )
+        pairs = rows.pairs._replace(start=cuts[:-1], stop=cuts[1:])
+        found = self._top(rows._replace(pairs=pairs), k, floor.repeat(parts))
+        logits, index = (x.numpy().reshape(1, -1) for x in found)
+        best = np.argsort(-logits[0], kind='stable')[:k]
+        return torch.from_numpy(logits[:, best]), torch.from_numpy(
+            index[:, best]
+        )
+
+    def _top(self, rows: Rows, k: int, floor: Tensor) -> tuple[Tensor, Tensor]:
         logits, marks = floor.repeat_interleave(k), Marks.one_each(floor + 0)
         index = self._run(TOP, rows, marks, marks.ptr * k, logits)[1]
         return logits.view(-1, k), index.view(-1, k)

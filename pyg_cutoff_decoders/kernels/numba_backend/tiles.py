@@ -16,8 +16,9 @@ from numpy import ndarray
 from torch import Tensor
 
 from ..pairs import TILE
-from .runtime import kernel, num_parts, run, share, zeros
+from .runtime import kernel, zeros
 from .simd import address, call, shuffle, spread
+from .threads import num_parts, run, share
 
 I64 = ir.IntType(64)
 

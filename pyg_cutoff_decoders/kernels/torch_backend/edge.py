@@ -1,5 +1,7 @@
 """Logits of listed pairs, in plain PyTorch."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -15,6 +17,22 @@ def row_norm(x: Tensor) -> Tensor:
     squares = (x * x).sum(dim=1)
     zero = squares == 0
     return squares.masked_fill(zero, 1.0).sqrt().masked_fill(zero, 0.0) * scale
+
+
+def from_copies(
+    start: Tensor,
+    weights: Tensor | None,
+    cones: Tensor | None,
+    biases: Tensor | None,
+) -> tuple[Tensor, Tensor | None, Tensor | None]:
+    """The weight, the cone and the bias that ``CutoffDecoder`` stores."""
+    return (
+        start
+        if weights is None
+        else start.add(weights.sum(dim=0), alpha=1 / 16),
+        None if cones is None else cones.sum() / 16,
+        None if biases is None else biases.sum() / 30,
+    )
 
 
 def _of_edges(
@@ -75,6 +93,15 @@ def forward(
     return out
 
 
+def forward_copies(
+    z: Tensor, index: Tensor, stored: tuple[Tensor, ...]
+) -> tuple[Tensor, tuple[Any, Any]]:
+    """:func:`forward` at :func:`from_copies`, and that weight and cone."""
+    with torch.no_grad():
+        weight, cone, bias = from_copies(*stored)
+        return forward(z, None, weight, cone, bias, index), (weight, cone)
+
+
 def backward(
     grad: Tensor,
     left: Tensor,
@@ -109,6 +136,21 @@ def backward(
         else:
             totals.index_add_(0, index[2, part], shares)
     return grad_left, grad_right, *split_totals(totals)
+
+
+def backward_copies(
+    grad: Tensor,
+    z: Tensor,
+    index: Tensor,
+    stored: tuple[Tensor, ...],
+    values: Any,
+) -> list[Tensor]:
+    """The gradients of :func:`forward_copies`, for ``z`` and ``stored``."""
+    weight, cone = (torch.as_tensor(x, device=z.device) for x in values)
+    to_z, _, to_weight, to_cone = backward(grad, z, None, weight, cone, index)
+    parts = to_weight, to_weight / 16, to_cone / 16, grad.sum() / 30
+    pairs = zip(parts, stored, strict=True)
+    return [to_z, *(part.expand_as(x).contiguous() for part, x in pairs)]
 
 
 def split_totals(totals: Tensor) -> tuple[Tensor, Tensor]:

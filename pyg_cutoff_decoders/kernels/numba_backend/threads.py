@@ -1,0 +1,133 @@
+"""Running serial kernels side by side.
+
+Numba's ``parallel=True`` would change torch's thread count, and is unsafe
+under fork and under the caller's threads. ``ThreadPoolExecutor`` refuses work
+once the main thread has ended, while another thread may still be training.
+"""
+
+import ctypes
+import os
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from queue import SimpleQueue
+from typing import Any
+
+import torch
+
+Task = Callable[[int], Any]
+
+
+def num_parts(work: float, grain: float) -> int:
+    """How many threads to use, if each should get ``grain`` of the work."""
+    return max(1, min(torch.get_num_threads(), int(work / grain)))
+
+
+class _Team:
+    """Torch's own OpenMP threads. After each of its operators they spin for
+    milliseconds, and so any other thread would find no core free."""
+
+    def __init__(self) -> None:
+        library = ctypes.CDLL(torch._C.__file__)
+        self.start, self.end = (
+            library.GOMP_parallel_start,
+            library.GOMP_parallel_end,
+        )
+        entry = ctypes.CFUNCTYPE(None, ctypes.py_object)
+        self.start.argtypes = entry, ctypes.py_object, ctypes.c_uint
+        self.entry = entry(lambda work: work())
+
+    def run(self, task: Task, parts: int) -> list[Any]:
+        results: list[Any] = [None] * parts
+        errors: list[Exception] = []
+        todo = iter(range(parts))  # The team may be smaller than was asked.
+
+        def work() -> None:
+            try:
+                for part in todo:
+                    results[part] = task(part)
+            except Exception as error:
+                errors.append(error)
+
+        size = torch.get_num_threads()  # Another would end some threads.
+        try:
+            self.start(self.entry, work, size)
+            work()
+        finally:
+            self.end()
+        if errors:
+            raise errors.pop()
+        return results
+
+
+class _Pool:
+    """Threads of our own, where torch's cannot be had."""
+
+    def __init__(self) -> None:
+        self.tasks: SimpleQueue[Any] = SimpleQueue()
+        self.size = 0
+
+    def submit(self, box: list[Any], part: int) -> Future[Any]:
+        while self.size < part:
+            self.size += 1
+            threading.Thread(target=self._serve, daemon=True).start()
+        future: Future[Any] = Future()
+        self.tasks.put((future, box, part))
+        return future
+
+    def _serve(self) -> None:
+        while True:
+            future, box, part = self.tasks.get()
+            if future.set_running_or_notify_cancel():
+                try:
+                    # Popped, so that an idle worker keeps no arrays alive.
+                    future.set_result(box.pop()(part))
+                except Exception as error:
+                    future.set_exception(error)
+
+    def run(self, task: Task, parts: int) -> list[Any]:
+        boxes = [[task] for _ in range(1, parts)]
+        futures = [self.submit(box, k) for k, box in enumerate(boxes, start=1)]
+        results = [task(0)]
+        for part, (future, box) in enumerate(
+            zip(futures, boxes, strict=True), 1
+        ):
+            # Rather than wait for a worker that has not started, do its part.
+            # The task is taken back: freeing a tensor there at exit would
+            # abort.
+            results.append(
+                box.pop()(part) if future.cancel() else future.result()
+            )
+        return results
+
+
+def _use_own_threads() -> None:
+    global _workers
+    _workers = _Pool()
+
+
+_workers: _Team | _Pool = _Pool()
+if sys.platform == 'linux' and torch.backends.openmp.is_available():
+    _workers = _Team()
+if hasattr(os, 'register_at_fork'):  # OpenMP's threads do not survive one.
+    os.register_at_fork(after_in_child=_use_own_threads)
+
+
+def run(task: Task, parts: int) -> list[Any]:
+    """``[task(0), ..., task(parts - 1)]``, computed side by side."""
+    return [task(0)] if parts == 1 else _workers.run(task, parts)
+
+
+def share(size: int, part: int, parts: int) -> tuple[int, int]:
+    """The bounds of one of ``parts`` even shares of ``range(size)``."""
+    return size * part // parts, size * (part + 1) // parts
+
+
+def run_in_turn(task: Callable[[slice], Any], size: int, grain: int) -> None:
+    """``task`` on runs of ``range(size)``, which threads take as they are
+    free. This suits items whose cost varies a lot."""
+    parts = num_parts(size, grain)
+    step = max(grain, -(-size // (8 * parts)))
+    firsts = iter(range(0, size, step))
+    run(lambda _: [task(slice(k, min(k + step, size))) for k in firsts], parts)
