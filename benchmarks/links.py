@@ -18,21 +18,21 @@ ENCODERS = {'GCN': MODELS, 'Linear': ['Stock', 'Cutoff']}
 UNTRAINED = HEURISTICS | {'paths': 'Paths alone'}
 
 
-def model_jobs(args, encoder, models=None):
+def model_jobs(args, encoder, seeds=SEEDS):
     return product(
         folder=[str(args.out / 'models')],
         graph=GRAPHS,
-        seed=SEEDS,
+        seed=seeds,
         encoder=[encoder],
-        model=models or ENCODERS[encoder],
+        model=ENCODERS[encoder],
     )
 
 
-def columns(args, encoder):
+def columns(args, encoder, seeds=SEEDS):
     """For each column, graph and metric, the mean over the splits."""
-    run_jobs(args, train, jobs := model_jobs(args, encoder))
+    run_jobs(args, train, jobs := model_jobs(args, encoder, seeds))
     models = run_jobs(args, trained, jobs)
-    jobs = product(graph=GRAPHS, seed=SEEDS, column=UNTRAINED)
+    jobs = product(graph=GRAPHS, seed=seeds, column=UNTRAINED)
     plain = run_jobs(args, untrained, jobs)
     sources = {
         name: (plain, '', {'column': key}) for key, name in UNTRAINED.items()
@@ -107,8 +107,21 @@ def directed(args):
     results = run_jobs(
         args, untrained, product(graph=[DIRECTED], seed=SEEDS, column=names)
     )
+    jobs = product(
+        folder=[str(args.out / 'models')],
+        graph=[DIRECTED],
+        seed=SEEDS,
+        encoder=['GCN'],
+        model=['Stock', 'Directed'],
+    )
+    run_jobs(args, train, jobs)
+    results += [
+        r | {'column': r['model']} for r in run_jobs(args, trained, jobs)
+    ]
     header('Decoder', 'AUC', 'MRR', 'Arc against reverse, AUC')
-    for key, name in names.items():
+    for key, name in (
+        {'Stock': 'Stock', 'Directed': '`MultiPivotDecoder`'} | names
+    ).items():
         fields = 'auc', 'mrr', 'direction'
         row(name, *(spread(select(results, f, column=key)) for f in fields))
 

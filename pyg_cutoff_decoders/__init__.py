@@ -23,6 +23,8 @@ from .ops.edge import edge_logits
 from .ops.factors import Factors
 from .ops.sparse import SparseRows
 from .pairs.edge_set import EdgeSet
+from .predictor.fit import fit_links
+from .predictor.predictor import LinkPredictor
 
 __version__ = '0.1.0'
 
@@ -36,6 +38,7 @@ __all__ = [
     'GraphiteDecoder',
     'GraphiteRefinement',
     'LinkMetrics',
+    'LinkPredictor',
     'MultiPivotDecoder',
     'PathDecoder',
     'ReconstructionReport',
@@ -48,6 +51,7 @@ __all__ = [
     'embed',
     'evaluate_links',
     'factors',
+    'fit_links',
     'graphs',
     'models',
     'rank_links',

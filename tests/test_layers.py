@@ -12,7 +12,7 @@ ROOT = Path(package.__file__).parent
 # From the bottom up.
 LAYERS = [
     'storage', 'kernels', 'inputs', 'pairs', 'ops', 'decoders', 'functional',
-    'graphs', 'embedding', 'models', 'bounds', 'plots',
+    'graphs', 'embedding', 'predictor', 'models', 'bounds', 'plots',
 ]  # fmt: skip
 FILES = [
     path.relative_to(ROOT)

@@ -57,6 +57,7 @@ class PathDecoder(FactorDecoder):
     own. Memory is linear in nodes plus edges. See :doc:`/links`.
 
     :obj:`decoder` is always used as in evaluation mode, and gets gradients.
+    Assign another to it to try that with the same fit, and calibrate again.
     The :meth:`state_dict` holds what was fitted, and not the graph.
 
     Args:
@@ -110,9 +111,6 @@ class PathDecoder(FactorDecoder):
         self.directed, self.heuristic = bool(directed), heuristic
         index, size = read_lone_graph(edge_index, num_nodes, weighted=True)
         self._adopt(index, size)
-        self.symmetric = (heuristic is not None or not directed) and (
-            inner is None or inner.symmetric
-        )
         held = [] if inner is None else [*inner.parameters(), *inner.buffers()]
         device = [*held, index][0].device
         self.register_buffer('blend', torch.tensor(_START, device=device))
@@ -123,6 +121,19 @@ class PathDecoder(FactorDecoder):
                     ('between', 'layer', 'out'), fitted, strict=True
                 ):
                     self.register_buffer(name, x.float().to(device))
+
+    @property
+    def symmetric(self) -> bool:  # type: ignore[override]
+        inner = self.decoder
+        return (self.heuristic is not None or not self.directed) and (
+            inner is None or as_factor_decoder(inner).symmetric
+        )
+
+    @property
+    def edge_index(self) -> Tensor:
+        r"""The graph, on the CPU, with both directions of an undirected
+        edge."""
+        return self._graph.arcs()
 
     def _adopt(self, index: Tensor, size: int | tuple[int, int]) -> None:
         with torch.inference_mode(False):

@@ -23,6 +23,11 @@ def evaluating(module: M) -> M:
     return _replica(module, lambda x: x).eval()
 
 
+def snapshot(module: M) -> M:
+    """``module`` with constant copies of its parameters."""
+    return _replica(module, lambda x: x.detach().clone())
+
+
 def in_float64(module: M, device: torch.device) -> M:
     """``module`` in evaluation mode, with constant float64 parameters."""
 

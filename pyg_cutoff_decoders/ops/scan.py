@@ -40,6 +40,9 @@ class Columns:
         self.right, self.backend, self.positions = right, backend, positions
         self._scanners: dict[Any, Any] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {'_scanners': {}}
+
     def run(self, method: str, *args: Any) -> Any:
         """Calls a method of the backend's ``Scanner``."""
 

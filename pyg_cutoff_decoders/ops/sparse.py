@@ -78,6 +78,19 @@ def _runs(
         first += len(addends.start)
 
 
+def term_entries(
+    sparse_rows: Callable[[Tensor], Any], left: Tensor, right: Tensor
+) -> list[Tensor]:
+    """The rows, the columns and the values of the whole term that goes with
+    ``left @ right.T``."""
+    nodes = torch.arange(len(left), device=left.device)
+    runs = [(nodes[:0], nodes[:0], left.new_empty(0))]
+    for first, addends in _runs(sparse_rows, nodes, len(right)):
+        row, column, value = addends.entries()
+        runs.append((row + first, column, value.to(left.dtype)))
+    return [torch.cat(parts) for parts in zip(*runs, strict=True)]
+
+
 def dense_term(
     sparse_rows: Callable[[Tensor], Any], left: Tensor, right: Tensor
 ) -> Tensor:
