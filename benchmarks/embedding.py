@@ -15,11 +15,7 @@ SMALL = [
     'Cora', 'CiteSeer', '27×27 grid', '3×3×3×3 grid', 'Star of 1,000',
     'Chain of 6-cycles',
 ]  # fmt: skip
-REAL = [
-    'Texas', 'chameleon_filtered', 'chameleon', 'squirrel_filtered', 'PPI',
-    'Facebook', 'Wikipedia', 'ca-GrQc', 'wiki-Vote', 'DBLP-author-venue',
-    'Actor', 'BlogCatalog', 'p2p-Gnutella04', 'ca-HepPh', 'PubMed',
-]  # fmt: skip
+REAL = ['Cora', 'ca-GrQc', 'Facebook', 'PPI', 'PubMed']
 
 
 def search(root, graph, **options):
@@ -50,6 +46,7 @@ def search(root, graph, **options):
              if wrong == e.wrong_pairs and width <= e.channels),
             default=took,
         ),
+        'first': min((t for key, t in records.items() if key[0] == 0), default=None),
         'seconds': took,
         'megabytes': round(peak),
         'bound': bounds.lower_bound(data).channels,
@@ -59,13 +56,13 @@ def search(root, graph, **options):
 
 def table(results):
     header(
-        'Graph', 'Nodes; edges', 'Exact at', 'Negative', 'Reached after (s)',
-        'Returned after (s)', 'MB', 'Inner product needs',
+        'Graph', 'Nodes; edges', 'First exact after (s)', 'Channels',
+        'Reached after (s)', 'MB', 'Inner product needs',
     )  # fmt: skip
     for r in results:
         row(
-            r['graph'], r['size'], r['width'], r['negative'],
-            f'{r["reached"]:.1f}', f'{r["seconds"]:.1f}', r['megabytes'],
+            r['graph'], r['size'], r['first'] and f'{r["first"]:.1f}',
+            r['width'], f'{r["reached"]:.1f}', r['megabytes'],
             r['bound'],
         )  # fmt: skip
 
@@ -85,11 +82,7 @@ def small(args):
 
 
 def real(args):
-    # One graph is too large for the default minute.
-    jobs = [
-        {'graph': graph, 'time_limit': 120 if graph == 'BlogCatalog' else 60}
-        for graph in REAL
-    ]
+    jobs = [{'graph': graph} for graph in args.graphs]
     table(run_jobs(args, search, jobs, timed=True))
 
 
@@ -103,7 +96,11 @@ def molecule(args):
 
 
 def dblp(args):
-    job = {'graph': 'com-DBLP', 'time_limit': args.dblp_seconds}
+    job = {
+        'graph': 'com-DBLP',
+        'channels': 32,
+        'time_limit': args.dblp_seconds,
+    }
     results = run_jobs(args, search, [job], timed=True)
     table(results)
     for wrong, width, seconds in results[0]['records']:
@@ -113,5 +110,6 @@ def dblp(args):
 if __name__ == '__main__':
     parts = {f.__name__: f for f in (small, real, molecule, dblp)}
     parser = arguments(__doc__, parts)
-    parser.add_argument('--dblp-seconds', type=int, default=3600)
+    parser.add_argument('--graphs', nargs='+', default=REAL)
+    parser.add_argument('--dblp-seconds', type=int, default=1200)
     run_parts(parser, parts)

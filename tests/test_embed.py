@@ -16,7 +16,7 @@ from torch_geometric.data import Data, HeteroData
 
 from pyg_cutoff_decoders import decode_edges, embed, graphs
 from pyg_cutoff_decoders.embedding import embed as entry
-from pyg_cutoff_decoders.embedding import solver
+from pyg_cutoff_decoders.embedding import search, solver
 from pyg_cutoff_decoders.ops import lbfgs
 
 
@@ -253,3 +253,39 @@ def test_ids_that_are_far_apart_cost_nothing():
         print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
     """)
     assert int(out) < 300_000
+
+
+def test_a_run_goes_on_from_an_embedding(monkeypatch):
+    wide = embed(KARATE, channels=12)
+    assert embed(KARATE, channels=12, start=wide, seed=5).z.equal(wide.z)
+    monkeypatch.setattr(entry.Search, '_scattered', None)
+    for edges in KARATE, KARATE[:, 3:]:
+        e = embed(edges, start=wide)
+        check(e, edges)
+        assert e.exact and e.channels <= 5
+
+
+@pytest.mark.parametrize('first', [{'channels': 2}, {'time_limit': 0}])
+def test_a_run_goes_on_from_a_failure(first):
+    failed = embed(KARATE, **first)
+    assert not failed.exact and embed(KARATE, start=failed).exact
+    with pytest.raises(ValueError, match='each of the 35 nodes'):
+        embed(KARATE, 35, start=failed)
+    with pytest.raises(TypeError, match="got 'Tensor'"):
+        embed(KARATE, start=failed.z)
+
+
+def test_glances_find_wrong_pairs_and_scans_certify(monkeypatch):
+    def compared(fit):
+        wrong = fit.scan()[0]
+        counts.append((seen := glance(fit), wrong))
+        return seen
+
+    counts, glance = [], solver.Fit.glance
+    monkeypatch.setattr(search, 'LARGE', 0)
+    monkeypatch.setattr(solver.Fit, 'glance', compared)
+    edges = edges_of(nx.powerlaw_cluster_graph(1500, 3, 0.7, seed=0))
+    e = embed(edges, channels=20)
+    check(e, edges)
+    seen, wrong = map(sum, zip(*counts, strict=True))
+    assert e.exact and wrong / 3 < seen <= wrong

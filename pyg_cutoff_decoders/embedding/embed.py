@@ -12,9 +12,9 @@ from ..inputs.checks import check_count, check_number, check_width
 from ..inputs.devices import workplace
 from ..pairs.keys import sort_
 from ..pairs.undirected import read_graph
+from .problem import Point, Problem
 from .result import GraphEmbedding
 from .search import Search
-from .solver import Problem
 
 #: The most floats in a result.
 MAX_VALUES = 2**32
@@ -32,6 +32,7 @@ def embed(
     channels: int | None = None,
     time_limit: float = 60.0,
     seed: int = 0,
+    start: GraphEmbedding | None = None,
     progress: bool | None = None,
 ) -> GraphEmbedding:
     r"""Finds vectors and a diagonal :math:`\mathbf{C}` of :math:`\pm 1`, such
@@ -54,6 +55,9 @@ def embed(
             (default: :obj:`60.0`)
         seed (int, optional): The seed of the starts. Torch's own generator is
             left alone. (default: :obj:`0`)
+        start (GraphEmbedding, optional): An earlier result to go on from. It
+            may be of a slightly different graph on the same nodes.
+            (default: :obj:`None`)
         progress (bool, optional): Shows the width and the wrong pairs.
             (default: in a terminal or a notebook)
     """
@@ -68,6 +72,7 @@ def embed(
             f'{MAX_VALUES:,} (got {channels:,}); leave it out to search for '
             f'the smallest'
         )
+    _check_start(start, n)
     home = edges.device
     if edges.numel() == 0:
         return GraphEmbedding(_zeros(n, channels or 1, home), 0, 0, 'exact')
@@ -93,7 +98,7 @@ def embed(
     with tqdm(bar_format='{desc} [{elapsed}]', disable=hide) as bar:
         try:
             with torch.autocast(edges.device.type, enabled=False):
-                search.run()
+                search.run(_resumed(start, nodes))
             reason = 'stalled' if search.best[0] else 'exact'
         except _OutOfTime:
             reason = 'time_limit'
@@ -105,6 +110,31 @@ def embed(
     z = _zeros(n, channels or len(sign), home)
     z[nodes, -len(sign) :] = found.to(home)
     return GraphEmbedding(z, int((sign < 0).sum()), wrong, reason)
+
+
+def _check_start(start: Any, n: int) -> None:
+    if start is None:
+        return
+    if not isinstance(start, GraphEmbedding):
+        raise TypeError(
+            f"'start' must be a 'GraphEmbedding', as 'embed' and "
+            f"'GraphEmbedding.load' return (got '{type(start).__name__}')"
+        )
+    if len(start.z) != n or not start.z.isfinite().all():
+        raise ValueError(
+            f"'start' must have a finite row for each of the {n:,} nodes (got "
+            f'{len(start.z):,} rows); embed the same graph, with the same '
+            f"'num_nodes'"
+        )
+
+
+def _resumed(start: GraphEmbedding | None, nodes: Tensor) -> Point | None:
+    if start is None:
+        return None
+    z = start.z.detach().to(nodes.device)[nodes].float()
+    used = z.any(dim=0)  # A column of zeros is padding, and would never move.
+    sign = start.decoder.weight.to(z)
+    return Point(z[:, used], sign[used]) if used.any() else None
 
 
 def _zeros(n: int, width: int, device: torch.device) -> Tensor:

@@ -6,7 +6,11 @@ from collections.abc import Callable, Iterator
 import torch
 
 from . import starts
-from .solver import Fit, Point, Problem
+from .problem import Point, Problem
+from .solver import Fit
+
+#: From this many nodes a scan costs more than the rest of a round.
+LARGE = 100_000
 
 
 class Search:
@@ -29,27 +33,26 @@ class Search:
         show: Callable[[int, int], None],
     ) -> None:
         self.problem, self.channels, self.show = problem, channels, show
-        self.fit, self.rng = (
-            Fit(problem),
-            torch.Generator('cpu').manual_seed(seed),
-        )
+        self.fit = Fit(problem, seed)
+        self.rng = self.fit.rng
         zeros = problem.edges.new_zeros(problem.n, 1, dtype=torch.float32)
         #: The fewest wrong pairs, then the narrowest point. Always true.
         self.best = problem.edges.size(1), Point(zeros, zeros.new_ones(1))
 
-    def run(self) -> None:
+    def run(self, start: Point | None = None) -> None:
         if (point := starts.one_channel(self.problem)) is not None:
             self.best = 0, point
             return
         n, edges = self.problem.n, self.problem.edges.size(1)
         # A graph and its complement are equally hard.
         degree = 2 * min(edges, n * (n - 1) // 2 - edges) / n
-        width = min(n, 12 + int(2 * degree), 256)
+        # Spare channels save rounds, which on a large graph are dear.
+        width = min(n, max(12 + int(2 * degree), min(32, n // 50)), 256)
         target = self.channels or 2
-        if self.channels is not None and self.channels < width:
-            if self._solve(self._scattered(self.channels)):
+        if start is None and (self.channels or width) < width:
+            if self._solve(self._scattered(target)):
                 return
-        point = self._scattered(width)
+        point = self._scattered(width) if start is None else start
         while not self._solve(point):
             if point.width > n:
                 return
@@ -63,7 +66,8 @@ class Search:
         # The more channels a graph needs, the more of them are negative. A
         # surplus goes by itself, as the weakest channels are shed.
         negative = max(1, int(width * min(0.45, 0.25 + width / 640)))
-        return starts.scattered(self.problem, width, negative, self.rng)
+        make = starts.smoothed if width >= 12 else starts.scattered
+        return make(self.problem, width, negative, self.rng)
 
     def _descend(self, target: int) -> Point:
         point = starts.principal(self.fit.point)
@@ -111,6 +115,11 @@ class Search:
             if since >= (25 if near else 8):
                 return wrong == 0
             fit.improve()
+            # A glance misses some pairs, which matters only to the last few.
+            if self.problem.n >= LARGE and wrong > self.problem.n / 100:
+                for _ in range(2):
+                    self.show(start.width, fit.glance())
+                    fit.improve()
 
     def _offer(self, seen: int) -> None:
         point, best = self.fit.point, (self.best[0], self.best[1].width)

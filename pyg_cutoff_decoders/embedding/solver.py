@@ -4,96 +4,37 @@ A round scans all pairs for the non-edges that are nearly wrong, and then
 minimises a squared hinge over those and the edges.
 """
 
-from collections.abc import Callable, Iterator
-from functools import reduce
-from typing import Any, NamedTuple
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from ..ops.backend import run_kernel
 from ..ops.lbfgs import minimize
 from ..ops.scan import Scan
 from ..pairs.keys import encode, union
-from ..pairs.space import PairSpace
+from . import guesses
+from .problem import Point, Problem
 
 # The hinge asks each pair for a margin of 1. Non-edges above this are watched.
 WATCH = -2.0
 # For how many rounds a pair is still watched after a scan last found it.
 LINGER = 3
-# The steps of L-BFGS in a round.
-STEPS = 40
+# The steps of L-BFGS in a round. The first rounds from noise take fewer, as
+# the pairs that they watch are soon outdated.
+STEPS, EARLY_STEPS, EARLY_ROUNDS = 40, 25, 5
 # A fit goes on until the signs are this clear, so that they hold in float32.
 CLEARANCE = 0.01
 
 
-class Point(NamedTuple):
-    """Vectors with ``logits = z @ diag(sign) @ z.T``."""
-
-    z: Tensor
-    sign: Tensor
-
-    @property
-    def width(self) -> int:
-        return len(self.sign)
-
-
-class Problem:
-    """A graph without isolated nodes, given as its sorted pairs ``i < j``.
-
-    ``tick`` is called every fraction of a second, and may raise.
-    """
-
-    def __init__(
-        self,
-        edges: Tensor,
-        num_nodes: int,
-        tick: Callable[[], None],
-        backend: str = 'auto',
-    ) -> None:
-        self.edges, self.n, self.tick = edges, num_nodes, tick
-        self.space = PairSpace(edges.new_empty(num_nodes, 0), None, None, True)
-        self.non_edges = self.space.pairs(self.space.key(*edges))
-        self.backend = backend
-        #: How many non-edges a scan finds for each node.
-        self.room = min(num_nodes, 12 + edges.size(1) // num_nodes)
-
-    def steps(
-        self, index: Tensor, z: Tensor
-    ) -> Iterator[tuple[slice, Tensor]]:
-        """Runs of pairs, with a tick before each."""
-        step = max(1 << 16, (1 << 27) // z.size(1))
-        for first in range(0, max(1, index.size(1)), step):
-            self.tick()
-            part = slice(first, first + step)
-            yield part, index[:, part].contiguous()
-
-    def logits(self, point: Point, index: Tensor) -> Tensor:
-        z, sign = point
-        return torch.cat([
-            self._run('forward', z, None, sign, None, None, pairs)
-            for _, pairs in self.steps(index, z)
-        ])  # fmt: skip
-
-    def gradient(self, point: Point, index: Tensor, grad: Tensor) -> Tensor:
-        """The gradient of ``grad @ logits`` for the vectors."""
-        z, sign = point
-        return reduce(Tensor.add_, (
-            self._run('backward', grad[part], z, None, sign, None, pairs)[0]
-            for part, pairs in self.steps(index, z)
-        ))  # fmt: skip
-
-    def _run(self, name: str, *args: Any) -> Any:
-        return run_kernel(
-            self.backend, self.edges, 'edge', lambda k: getattr(k, name)(*args)
-        )
-
-
 class Fit:
-    """Call :meth:`restart`, then :meth:`scan` and :meth:`improve` in turn."""
+    """Call :meth:`restart`, then :meth:`scan` and :meth:`improve` in turn. A
+    :meth:`glance` may stand in for a later scan."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
+    def __init__(self, problem: Problem, seed: int = 0) -> None:
+        self.problem, self.rng = (
+            problem,
+            torch.Generator('cpu').manual_seed(seed),
+        )
         #: The watched non-edges, and the rounds since a scan found each.
         self.keys = self.age = problem.edges.new_empty(0)
 
@@ -103,9 +44,9 @@ class Fit:
         # another order could round to another sign.
         order = start.sign.argsort(descending=True, stable=True)
         self.point = Point(start.z[:, order].contiguous(), start.sign[order])
-        self.rounds = 0
+        self.rounds, self.fresh = 0, len(self.keys) == 0
         #: The weight of a term that keeps nodes near where they were scanned.
-        self.proximity = 0.003
+        self.proximity = 0.02 if self.fresh else 0.003
         #: What is added to the margin of each edge, then of each watched pair.
         self.shift = start.z.new_zeros(
             self.problem.edges.size(1) + len(self.keys)
@@ -137,6 +78,12 @@ class Fit:
         self._found, self._crowded = union(*found), torch.cat(crowded)
         return wrong, least > CLEARANCE
 
+    def glance(self) -> int:
+        """The wrong non-edges that it saw, among a tenth of the pairs."""
+        args = self.problem, self.point, WATCH, self.rng
+        self._found, wrong = guesses.by_clusters(*args)
+        return wrong
+
     def unseen(self) -> int:
         """The wrong pairs for which the last scan had no room."""
         problem, (z, sign) = self.problem, self.point
@@ -152,6 +99,10 @@ class Fit:
     def _watch(self) -> tuple[Tensor, Tensor, Tensor]:
         # The active pairs, their labels of 1 or -1, and their margins.
         problem, edges = self.problem, self.problem.edges.size(1)
+        swamped = self.rounds == 0 or len(self._crowded) > problem.n / 20
+        if self.fresh and swamped and self.rounds < EARLY_ROUNDS:
+            drawn = guesses.by_structure(problem, self.rng)
+            self._found = union(self._found, drawn)
         keys = union(self.keys, self._found)
         problem.tick()
         old = torch.searchsorted(keys, self.keys)
@@ -213,7 +164,9 @@ class Fit:
             value = float(short @ short) + self.proximity * float(u @ u)
             return value / 2, gradient
 
-        u = minimize(objective, z.new_zeros(z.numel()), STEPS)
+        early = self.fresh and self.rounds <= EARLY_ROUNDS
+        steps = min(STEPS, EARLY_STEPS) if early else STEPS
+        u = minimize(objective, z.new_zeros(z.numel()), steps)
         self.point = Point(torch.addcmul(z, u.view_as(z), scale), sign)
 
 

@@ -6,7 +6,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 from torch import Generator, Tensor
 
-from .solver import Point, Problem
+from .problem import Point, Problem
 
 
 def one_channel(problem: Problem) -> Point | None:
@@ -42,6 +42,27 @@ def scattered(
     if negative > 0:
         z[:, -1] = 1.0
     return Point(z, _signs(z, width, negative))
+
+
+def smoothed(
+    problem: Problem, width: int, negative: int, rng: Generator
+) -> Point:
+    """Random directions, averaged over the graph, and joined where they are
+    within 45 degrees."""
+    (z, sign), edges = scattered(problem, width, negative, rng), problem.edges
+    x, ones = z[:, : width - negative], z.new_ones(edges.size(1))
+    scale = edges.flatten().bincount().to(z).rsqrt()[:, None]
+    for _ in range(8):
+        # The gradient of the edges' logits is the sum over the neighbours.
+        near = problem.gradient(
+            Point(x * scale, sign[: x.size(1)]), edges, ones
+        )
+        x = torch.addcmul(x, near, scale)
+        x = torch.nn.functional.normalize(x - x.mean(dim=0))
+    # Some noise stays, or twins would be one point.
+    z[:, : width - negative].mul_(0.2).add_(x, alpha=2)
+    z[:, -1] = 2 * 0.7**0.5
+    return Point(z, sign)
 
 
 def lift(x: Tensor, reach: float, unit: float) -> Point:

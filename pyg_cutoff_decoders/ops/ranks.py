@@ -39,11 +39,11 @@ def _restrict(rows: Rows, positions: Tensor | None) -> Rows:
 
 
 def top(
-    rows: Rows, blocks: Iterable[Columns], k: int
+    rows: Rows, blocks: Iterable[Columns], k: int, floor: float = -torch.inf
 ) -> tuple[Tensor, Tensor]:
-    """Each row's ``k`` best logits and their positions, ties to the lower
-    one, padded with ``-inf`` and -1. Blocks come from left to right."""
-    best = rows.left.new_full((len(rows.left), k), -torch.inf)
+    """Each row's ``k`` best logits above ``floor`` and their positions, ties
+    to the lower one, padded with ``floor`` and -1. Blocks come in order."""
+    best = rows.left.new_full((len(rows.left), k), floor)
     index = torch.full_like(best, -1, dtype=torch.long)
     for number, block in enumerate(blocks):
         mine = _restrict(rows, block.positions)

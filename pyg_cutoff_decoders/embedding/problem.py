@@ -1,0 +1,74 @@
+"""A graph to embed, and points at which to look at it."""
+
+from collections.abc import Callable, Iterator
+from functools import reduce
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..ops.backend import run_kernel
+from ..pairs.space import PairSpace
+
+
+class Point(NamedTuple):
+    """Vectors with ``logits = z @ diag(sign) @ z.T``."""
+
+    z: Tensor
+    sign: Tensor
+
+    @property
+    def width(self) -> int:
+        return len(self.sign)
+
+
+class Problem:
+    """A graph without isolated nodes, given as its sorted pairs ``i < j``.
+
+    ``tick`` is called every fraction of a second, and may raise.
+    """
+
+    def __init__(
+        self,
+        edges: Tensor,
+        num_nodes: int,
+        tick: Callable[[], None],
+        backend: str = 'auto',
+    ) -> None:
+        self.edges, self.n, self.tick = edges, num_nodes, tick
+        self.space = PairSpace(edges.new_empty(num_nodes, 0), None, None, True)
+        self.keys = self.space.key(*edges)
+        self.non_edges = self.space.pairs(self.keys)
+        self.backend = backend
+        #: How many non-edges a scan finds for each node.
+        self.room = min(num_nodes, 12 + edges.size(1) // num_nodes)
+
+    def steps(
+        self, index: Tensor, z: Tensor
+    ) -> Iterator[tuple[slice, Tensor]]:
+        """Runs of pairs, with a tick before each."""
+        step = max(1 << 16, (1 << 27) // z.size(1))
+        for first in range(0, max(1, index.size(1)), step):
+            self.tick()
+            part = slice(first, first + step)
+            yield part, index[:, part].contiguous()
+
+    def logits(self, point: Point, index: Tensor) -> Tensor:
+        z, sign = point
+        return torch.cat([
+            self._run('forward', z, None, sign, None, None, pairs)
+            for _, pairs in self.steps(index, z)
+        ])  # fmt: skip
+
+    def gradient(self, point: Point, index: Tensor, grad: Tensor) -> Tensor:
+        """The gradient of ``grad @ logits`` for the vectors."""
+        z, sign = point
+        return reduce(Tensor.add_, (
+            self._run('backward', grad[part], z, None, sign, None, pairs)[0]
+            for part, pairs in self.steps(index, z)
+        ))  # fmt: skip
+
+    def _run(self, name: str, *args: Any) -> Any:
+        return run_kernel(
+            self.backend, self.edges, 'edge', lambda k: getattr(k, name)(*args)
+        )
