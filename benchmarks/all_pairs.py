@@ -7,6 +7,7 @@ from torch_geometric.utils import to_undirected
 
 from pyg_cutoff_decoders import (
     CutoffDecoder,
+    EdgeSet,
     all_pairs_loss,
     decode_edges,
     rank_links,
@@ -64,10 +65,11 @@ def loss(args):
     )
     for n in [2708, 10_000] + [30_000] * (args.device != 'cpu'):
         decoder, z, index = problem(n, args.device)
+        edges = EdgeSet(index, n)
         adjacency = z.new_zeros(n, n).index_put_(tuple(index), z.new_ones(()))
         compiled = torch.compile(dense_loss, dynamic=False)
         mine, dense, fused, gemm = race(
-            training(lambda: all_pairs_loss(decoder, z, index), z),
+            training(lambda: all_pairs_loss(decoder, z, edges), z),
             training(lambda: dense_loss(z, adjacency), z),
             training(lambda: compiled(z, adjacency), z),
             lambda: a @ a,

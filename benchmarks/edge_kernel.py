@@ -89,28 +89,26 @@ def variants(args):
 
 
 def bandwidth(args):
-    n, e, f = SIZES[-1]
-    z, index, ours = problem(n, e, f, args.device)
     a, b = torch.ones(2, 1 << 27, device=args.device)
-    copy, step = race(lambda: a.copy_(b), training(ours, z, index))
-    # An edge reads two rows forward; backward it reads two and updates two.
-    reached, peak = 8 * e * f * 4 / step / 1e9, 2 * a.nbytes / copy / 1e9
-    print(
-        f'Rows move at {reached:.0f} GB/s, {reached / peak:.0%} of the '
-        f'{peak:.0f} GB/s of a large copy.'
-    )
+    for f in 64, 65:
+        n, e, _ = SIZES[-1]
+        z, index, ours = problem(n, e, f, args.device)
+        copy, step = race(lambda: a.copy_(b), training(ours, z, index))
+        # An edge reads two rows forward, and backward updates two from two.
+        reached, peak = 8 * e * f * 4 / step / 1e9, 2 * a.nbytes / copy / 1e9
+        print(
+            f'Width {f}: rows move at {reached:.0f} GB/s, '
+            f'{reached / peak:.0%} of the {peak:.0f} GB/s of a large copy.'
+        )
 
 
 def small(args):
-    header('Nodes, edges, width', 'Ours (µs)', 'Stock (µs)', '2 × stock + 100')
-    for n, e, f in [
-        (34, 10, 16), (2708, 100, 16), (2708, 1000, 16),
-        (1_000_000, 10, 64), (1_000_000, 1000, 16), (1_000_000, 1000, 64),
-    ]:  # fmt: skip
+    header('Nodes, edges, width', 'Ours (µs)', 'Stock (µs)')
+    for n, e, f in (34, 10, 16), (2708, 1000, 16), (1_000_000, 10, 64):
         z, index, ours = problem(n, e, f, args.device)
         stock = inference(InnerProductDecoder(), z, index)
         a, b = (round(t * 1e6) for t in race(inference(ours, z, index), stock))
-        row(f'{n:,}, {e:,}, {f}', a, b, 2 * b + 100)
+        row(f'{n:,}, {e:,}, {f}', a, b)
 
 
 FIRST_CALL = """

@@ -46,7 +46,7 @@ def search(root, graph, **options):
              if wrong == e.wrong_pairs and width <= e.channels),
             default=took,
         ),
-        'first': min((t for key, t in records.items() if key[0] == 0), default=None),
+        'first': next((t for k, t in records.items() if k[0] == 0), None),
         'seconds': took,
         'megabytes': round(peak),
         'bound': bounds.lower_bound(data).channels,

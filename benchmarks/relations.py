@@ -36,7 +36,7 @@ LARGE = {
         'epochs': 10,
         'minutes': 30,
     },
-    'WN18RR': {'penalty': 0.1, 'queries': 500, 'epochs': 16, 'minutes': 60},
+    'WN18RR': {'penalty': 0.1, 'queries': 500, 'epochs': 14, 'minutes': 60},
 }
 
 
@@ -197,7 +197,7 @@ def small(args):
         for form in 'diagonal', 'complex':
             jobs = product(
                 dataset=[dataset], form=[form], cone=[False, True],
-                penalty=PENALTIES, seed=range(3), queries=[100],
+                penalty=PENALTIES, seed=range(2), queries=[100], epochs=[20],
             )  # fmt: skip
             results, cells = run_jobs(args, recipe, jobs), []
             for cone, fields in (False, ['mrr', 'hits']), (True, ['mrr']):
@@ -219,9 +219,10 @@ def small(args):
 
 
 def large(args):
+    """One thread each, so the minutes are an upper bound for two."""
     jobs = [{'dataset': name, 'cone': False} | x for name, x in LARGE.items()]
     header('Graph', 'Epochs', 'Minutes', 'MRR', 'Hits@10')
-    for r in run_jobs(args, recipe, jobs, timed=True):
+    for r in run_jobs(args, recipe, jobs):
         row(
             r['dataset'],
             r['epoch'],
@@ -231,19 +232,6 @@ def large(args):
         )
 
 
-def cone(args):
-    """Narrow and short runs, which differ in the cone alone."""
-    jobs = [
-        options | {'dataset': name, 'cone': cone, 'channels': 32, 'epochs': 6}
-        for name, options in LARGE.items()
-        for cone in (False, True)
-    ]
-    results = run_jobs(args, recipe, jobs)
-    header('Graph', 'MRR', 'With the cone')
-    for name in LARGE:
-        row(name, *(f'{x:.3f}' for x in select(results, 'mrr', dataset=name)))
-
-
 if __name__ == '__main__':
-    parts = {f.__name__: f for f in (scores, ranks, small, large, cone)}
+    parts = {f.__name__: f for f in (scores, ranks, small, large)}
     run_parts(arguments(__doc__, parts), parts)

@@ -43,19 +43,16 @@ class ReconstructionReport:
     #: The mean of :math:`(A_{ij} - \sigma(\mathrm{logit}))^2` over the pairs.
     #: It takes a slower sweep, which runs in this process when it is first
     #: read. Until then the report holds a copy of the factors.
-    distance: float = field(init=False, repr=False, compare=False)
+    distance: float = field(
+        default=cached_property(lambda self: self._distance()),  # type: ignore[assignment]
+        init=False,
+        repr=False,
+        compare=False,
+    )
     #: With :obj:`batch`, the report of each graph.
     per_graph: 'list[ReconstructionReport] | None' = field(
         default=None, repr=False
     )
-
-    def __getattr__(self, name: str) -> Any:
-        # Reached only while the attribute is unset.
-        if name != 'distance' or '_distance' not in vars(self):
-            raise AttributeError(name)
-        self.distance = vars(self)['_distance']()
-        del vars(self)['_distance']
-        return self.distance
 
 
 def _report(
