@@ -15,6 +15,7 @@ $(BIN)/python:
 
 demo: .venv/examples.installed
 	$(BIN)/python examples/demo.py
+	$(BIN)/python examples/demo_links.py
 
 test: .venv/dev.installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2

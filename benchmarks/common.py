@@ -1,8 +1,6 @@
 """Timing, memory and tables, for every benchmark."""
 
 import argparse
-import contextlib
-import io
 import re
 import statistics
 import time
@@ -39,20 +37,6 @@ def run_parts(parser: argparse.ArgumentParser, parts: dict) -> None:
         print(f'\n## {name}\n')
         torch.manual_seed(0)
         parts[name](args)
-
-
-def writing(part: Callable) -> Callable:
-    """Also writes what ``part`` prints to ``args.pages``, for the manual."""
-
-    def run(args: argparse.Namespace) -> None:
-        args.pages.mkdir(parents=True, exist_ok=True)
-        with contextlib.redirect_stdout(io.StringIO()) as table:
-            part(args)
-        path = args.pages / f'{part.__name__}.md'
-        path.write_text(table.getvalue(), 'utf-8')
-        print(table.getvalue())
-
-    return run
 
 
 def header(*cells: str) -> None:

@@ -11,11 +11,7 @@ from .common import arguments, header, peak_megabytes, row, run_parts
 from .data import load, molecules
 from .jobs import run_jobs
 
-SMALL = [
-    'Cora', 'CiteSeer', '27×27 grid', '3×3×3×3 grid', 'Star of 1,000',
-    'Chain of 6-cycles',
-]  # fmt: skip
-REAL = ['Cora', 'ca-GrQc', 'Facebook', 'PPI', 'PubMed']
+GRAPHS = ['27×27 grid', 'Cora', 'CiteSeer', 'PPI', 'PubMed']
 
 
 def search(root, graph, **options):
@@ -67,21 +63,7 @@ def table(results):
         )  # fmt: skip
 
 
-def small(args):
-    header('Graph', 'Exact at, by seed', 'Slowest (s)', 'Inner product needs')
-    cases = [{'graph': graph} for graph in SMALL]
-    for case in [*cases, {'graph': 'Cora', 'channels': 16}]:
-        jobs = [case | {'seed': seed} for seed in range(3)]
-        results = run_jobs(args, search, jobs, timed=True)
-        row(
-            case['graph'] + ', `channels=16`' * ('channels' in case),
-            ', '.join(r['width'] for r in results),
-            f'{max(r["seconds"] for r in results):.1f}',
-            results[0]['bound'],
-        )
-
-
-def real(args):
+def widths(args):
     jobs = [{'graph': graph} for graph in args.graphs]
     table(run_jobs(args, search, jobs, timed=True))
 
@@ -90,9 +72,9 @@ def molecule(args):
     graphs, start = molecules(args.root), time.perf_counter()
     found = [embed(data, progress=False) for data in graphs]
     took = time.perf_counter() - start
-    widths = Counter(e.channels for e in found if e.exact)
-    print(f'{widths.total()} of {len(graphs)} exact in {took:.0f} s')
-    print('Graphs by width:', dict(sorted(widths.items())))
+    counts = Counter(e.channels for e in found if e.exact)
+    print(f'{counts.total()} of {len(graphs)} exact in {took:.0f} s')
+    print('Graphs by width:', dict(sorted(counts.items())))
 
 
 def dblp(args):
@@ -108,8 +90,8 @@ def dblp(args):
 
 
 if __name__ == '__main__':
-    parts = {f.__name__: f for f in (small, real, molecule, dblp)}
+    parts = {f.__name__: f for f in (widths, molecule, dblp)}
     parser = arguments(__doc__, parts)
-    parser.add_argument('--graphs', nargs='+', default=REAL)
+    parser.add_argument('--graphs', nargs='+', default=GRAPHS)
     parser.add_argument('--dblp-seconds', type=int, default=1200)
     run_parts(parser, parts)

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from pyg_cutoff_decoders import graphs
 from pyg_cutoff_decoders.plots import plot_graph, plot_wrong_pairs
 
-from .common import arguments, header, row, run_parts, writing
+from .common import arguments, header, row, run_parts
 from .data import MOLECULES
 from .jobs import run_jobs, select
 from .paper_runs import molecule_widths, reconstruct
@@ -53,6 +53,7 @@ def panels(rows, columns, height=3.2):
 
 
 def save(args, figure, name):
+    args.pages.mkdir(parents=True, exist_ok=True)
     figure.savefig(args.pages / f'{name}.png', dpi=80)
 
 
@@ -195,7 +196,7 @@ if __name__ == '__main__':
     experiments = (
         synthetic, molecule, citation, variational, regularization, gallery,
     )  # fmt: skip
-    parts = {f.__name__: writing(f) for f in experiments}
+    parts = {f.__name__: f for f in experiments}
     parser = arguments(__doc__, parts)
     parser.add_argument(
         '--quick', action='store_true', help='2%% of the steps'

@@ -18,7 +18,7 @@ from pyg_cutoff_decoders import (
     reconstruction_report,
 )
 
-from .common import arguments, header, row, run_parts, spread
+from .common import arguments, header, row, run_parts
 from .data import load
 
 OPTIMIZERS = {
@@ -63,19 +63,6 @@ def grid(args):
     header('Seed', 'Stock', '`CutoffDecoder`')
     for seed in range(3):
         row(seed, *(train_grid(decoder, seed) for decoder in PAIR))
-
-
-def planetoid(args):
-    header('Graph', 'Features', 'Stock', '`CutoffDecoder`', 'Gain')
-    for dataset in 'Cora', 'CiteSeer':
-        for raw in True, False:
-            stock, ours = (
-                [auc(args, dataset, decoder, seed, raw) for seed in range(5)]
-                for decoder in PAIR
-            )
-            gain = f'{20 * (sum(ours) - sum(stock)):+.1f}'
-            features = 'raw' if raw else 'row-normalised'
-            row(dataset, features, spread(stock), spread(ours), gain)
 
 
 def optimizers(args):
@@ -133,5 +120,5 @@ def calibration(args):
 
 
 if __name__ == '__main__':
-    parts = {f.__name__: f for f in (grid, planetoid, optimizers, calibration)}
+    parts = {f.__name__: f for f in (grid, optimizers, calibration)}
     run_parts(arguments(__doc__, parts), parts)

@@ -7,8 +7,7 @@ copyright = 'the pyg-cutoff-decoders developers'
 extensions = ['myst_parser', 'sphinx.ext.autodoc', 'sphinx.ext.napoleon']
 myst_heading_anchors = 2
 myst_enable_extensions = ['deflist']
-# The tables in these folders are parts of the pages of the same names.
-exclude_patterns = ['_build', 'links/*.md', 'paper/*.md']
+exclude_patterns = ['_build']
 autodoc_member_order = 'bysource'
 autodoc_typehints = 'none'
 autodoc_inherit_docstrings = False

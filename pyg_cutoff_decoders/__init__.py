@@ -26,7 +26,7 @@ from .pairs.edge_set import EdgeSet
 from .predictor.fit import fit_links
 from .predictor.predictor import LinkPredictor
 
-__version__ = '0.1.0'
+__version__ = '0.2.0'
 
 __all__ = [
     'ComplexInnerProductDecoder',

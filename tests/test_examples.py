@@ -44,6 +44,15 @@ def test_demo(run):
     assert Path('out/demo.png').read_bytes().startswith(b'\x89PNG')
 
 
+def test_demo_links(run):
+    rows = re.findall(
+        r'^\S.*?([\d.]+) +([\d.]+) +[\d.]+$', run('demo_links.py'), re.M
+    )
+    stock, counts, ours = ([*map(float, row)] for row in rows)
+    assert ours[1] > stock[1] and ours[1] > 0.8 * counts[1]
+    assert Path('out/links.png').read_bytes().startswith(b'\x89PNG')
+
+
 def test_embed(run):
     out = run('embed.py')
     assert re.findall(r'exact=(\w+)', out) == ['True', 'False']
@@ -196,6 +205,10 @@ def test_every_public_name_is_in_the_api_page():
     page = (ROOT / 'docs/api.md').read_text()
     listed = re.findall(r'auto\w+:: (?:pyg_cutoff_decoders\.)?(\w+)', page)
     assert set(listed) == {*pyg_cutoff_decoders.__all__, 'plots'}
+
+
+def test_pages_read_well_outside_sphinx():
+    assert not any('{include}' in page.read_text() for page in PAGES)
 
 
 def test_a_custom_decoder_is_short():

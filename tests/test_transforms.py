@@ -113,6 +113,8 @@ def _reloaded(module):
 
 
 def _shapes(name):
+    if not hasattr(Dim, 'DYNAMIC'):
+        pytest.skip('This torch cannot infer the range of a dynamic size')
     return {0: Dim.DYNAMIC if name in ANY_SIZE else None}, {1: Dim.DYNAMIC}
 
 
