@@ -52,9 +52,8 @@ for ax, (name, predictor) in zip(
         held, neg_edge_index=test.neg_edge_label_index
     ).auc
     found = predictor.evaluate(held, k=10)
-    print(
-        f'{name:14}{100 * auc:5.1f}{100 * found.mrr:6.1f}{100 * found.hits[10]:9.1f}'
-    )
+    auc, mrr, hits = (100 * x for x in (auc, found.mrr, found.hits[10]))
+    print(f'{name:14}{auc:5.1f}{mrr:6.1f}{hits:9.1f}')
     best = [(node, predictor.suggest(node, 1)[0][0]) for node in hidden]
     right = [hidden.has_edge(*pair) for pair in best]
     colours = ['tab:green' if x else 'tab:red' for x in right]
