@@ -72,11 +72,8 @@ def _light_gcn(edges, size, val, seconds):
     graph = torch.sparse_coo_tensor(graph, torch.ones(graph.size(1)), (n, n))
     graph, model = graph.to_sparse_csr(), LightGCN(n, 64, 3)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
-    stock, best, end = (
-        CutoffDecoder(64),
-        (-1, None),
-        time.perf_counter() + seconds,
-    )
+    stock, best = CutoffDecoder(64), (-1, None)
+    end = time.perf_counter() + seconds
     for step in itertools.count(1):
         pos = links[:, torch.randint(links.size(1), [65_536])]
         neg = torch.stack([pos[0], shift + torch.randint(m, [pos.size(1)])])
@@ -112,16 +109,17 @@ def published(root, name, method, seed, seconds):
             edges, size, options.get('val_edge_index'), seconds
         )
     else:
-        predictor = LinkPredictor(
-            PathDecoder(edges, size, heuristic=method), None, edges
-        )
-    took = time.perf_counter() - start
-    return {'took': took, 'scores': test(predictor)}
+        heuristic = None if method == 'paths' else method
+        decoder = PathDecoder(edges, size, heuristic=heuristic)
+        predictor = LinkPredictor(decoder, None, edges)
+    took, scores = time.perf_counter() - start, test(predictor)
+    testing = time.perf_counter() - start - took
+    return {'took': took, 'testing': testing, 'scores': scores}
 
 
 def splits(args):
     """LightGCN gets the seconds that the call took."""
-    header('Data', 'Method', 'Seconds', 'Test')
+    header('Data', 'Method', 'Seconds: fit, test', 'Test')
     for name in args.splits:
         limit, seeds = SPLITS[name]
         limit = min(limit, args.seconds)
@@ -131,7 +129,7 @@ def splits(args):
         )
         base |= {'seed': [0], 'seconds': [round(mean(select(ours, 'took')))]}
         heuristic = 'three_paths' if name == 'Gowalla' else 'adamic_adar'
-        jobs = product(**base, method=[heuristic, 'LightGCN'])
+        jobs = product(**base, method=[heuristic, 'paths', 'LightGCN'])
         for runs in [
             *([r] for r in run_jobs(args, published, jobs, True)),
             ours,
@@ -140,8 +138,10 @@ def splits(args):
                 f'{key} {mean(r["scores"][key] for r in runs):.4f}'
                 for key in runs[0]['scores']
             )
-            took = round(mean(select(runs, 'took')))
-            row(name, runs[0]['method'], took, ', '.join(scores))
+            took = (
+                f'{mean(select(runs, x)):.0f}' for x in ('took', 'testing')
+            )
+            row(name, runs[0]['method'], ', '.join(took), ', '.join(scores))
 
 
 def own_split(root, graph, seed):

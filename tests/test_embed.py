@@ -288,4 +288,4 @@ def test_glances_find_wrong_pairs_and_scans_certify(monkeypatch):
     e = embed(edges, channels=20)
     check(e, edges)
     seen, wrong = map(sum, zip(*counts, strict=True))
-    assert e.exact and wrong / 3 < seen <= wrong
+    assert e.exact and wrong / 5 < seen <= wrong  # From a tenth of the pairs.

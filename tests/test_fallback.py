@@ -45,6 +45,10 @@ def test_a_triton_that_fails(error, module, monkeypatch):
     monkeypatch.setattr(
         backend, '_automatic', {torch.device(device): 'triton'}
     )
+    # CUDA tensors, for which these may stand in, have no short route.
+    monkeypatch.setattr(
+        package.CutoffDecoder, 'direct_logits', lambda *_: None
+    )
     p = problem('cutoff', 'plain', device, 12)
     with pytest.warns(RuntimeWarning, match=str(error)) as caught:
         found = answers(p, 'auto'), answers(p, 'auto')

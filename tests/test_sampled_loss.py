@@ -17,6 +17,15 @@ from pyg_cutoff_decoders.functional import logit_matrix
 STOCK = InnerProductDecoder()
 
 
+def watch_links(monkeypatch, seen):
+    first = logit_matrix.LogitMatrix.direct_logits  # Is offered all of them.
+    monkeypatch.setattr(
+        logit_matrix.LogitMatrix,
+        'direct_logits',
+        lambda *a: seen.append(a[1]) or first(*a),
+    )
+
+
 @pytest.mark.parametrize('name, kind', GRID)
 def test_all_non_edges_as_negatives(name, kind, target):
     p = problem(name, kind, target[1], 30)
@@ -48,10 +57,7 @@ def test_negatives_are_uniform_over_each_graphs_free_pairs(
     name, kind, device, monkeypatch
 ):
     p, seen = problem(name, kind, device, 24), []
-    score = logit_matrix.score_edges
-    monkeypatch.setattr(
-        logit_matrix, 'score_edges', lambda *a: seen.append(a[1]) or score(*a)
-    )
+    watch_links(monkeypatch, seen)
     sampled_loss(p.decoder, p.z, p.edge_index, num_negatives=2000, **p.options)
     edges, free = p.counted & p.adjacency, p.counted & ~p.adjacency
     i, j = seen[0][:, int(edges.sum()) :]
@@ -117,10 +123,7 @@ def test_nan_in_an_untouched_row_is_not_hidden():
 @pytest.mark.parametrize('name, kind', [GRID[0], ('directed', 'bipartite')])
 def test_known_edges_are_never_drawn(name, kind, prepared, monkeypatch):
     p, seen = problem(name, kind, n=24), []
-    score = logit_matrix.score_edges
-    monkeypatch.setattr(
-        logit_matrix, 'score_edges', lambda *a: seen.append(a[1]) or score(*a)
-    )
+    watch_links(monkeypatch, seen)
     graphs = [p.edge_index[:, :20], p.edge_index[:, 10:], p.exclude]
     count = int((p.dense(graphs[0]) & p.counted).sum())
     pos, known, exclude = (

@@ -184,6 +184,11 @@ class FactorDecoder(InnerProductDecoder):
             index = from_the_start(index, src, dst)
         used = index
         if not torch.jit.is_scripting():
+            if dst is None and not torch.compiler.is_compiling():
+                # So that every form of the edges gives the same bits.
+                direct = self.direct_logits(src, index.contiguous())
+                if direct is not None:
+                    return edge_output(direct, src, sigmoid)
             if self.row_wise and not self.factors_in_place:
                 src, dst, used = _keep_used_rows(src, dst, index)
         factors = self.pair_factors(src, dst, batch)

@@ -218,8 +218,8 @@ class Relation(FactorDecoder):
         weight, cone = self.relations.rel_emb[self.r], self.relations.cone
         z = check_device(weight, 'rel_emb', z)
         if self.symmetric:
-            cone = None if cone is None else cone[self.r]
-            return Factors(z, None, weight, None, None, None, cone)
+            own = None if cone is None else cone[self.r]
+            return Factors(z, None, weight, None, None, None, own)
         types = _constant(z, self.r)
         left = self.relations.query_factors(z, types, False)
         return Factors(left, self.relations.candidate_factors(z))

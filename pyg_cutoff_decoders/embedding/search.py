@@ -115,8 +115,8 @@ class Search:
             if since >= (25 if near else 8):
                 return wrong == 0
             fit.improve()
-            # A glance misses some pairs, which matters only to the last few.
-            if self.problem.n >= LARGE and wrong > self.problem.n / 100:
+            # Once few are wrong, the pairs that a glance misses undo its gain.
+            if wrong > self.problem.n >= LARGE:
                 for _ in range(2):
                     self.show(start.width, fit.glance())
                     fit.improve()

@@ -22,7 +22,9 @@ def direct_logits(
 ) -> Tensor | None:
     """The logits of a cutoff whose values are ``stored`` as copies: see
     :func:`..kernels.torch_backend.edge.from_copies`."""
-    if backend not in ('auto', 'numba') or not _is_plain(index, torch.int64):
+    if backend not in ('auto', 'numba') or is_transformed(z):
+        return None
+    if not _is_plain(index, torch.int64):
         return None
     for x in z, *stored:
         if not _is_plain(x, torch.float32):
@@ -32,7 +34,6 @@ def direct_logits(
         len(shape) == len(ends) == ends[0] == 2
         and shape[1:] == stored[0].shape == stored[1].shape[1:]
         and stored[2].dim() == stored[3].dim() == 1
-        and not is_transformed(z)
         and torch._C._len_torch_dispatch_stack() == 0
     ):
         return None

@@ -159,11 +159,11 @@ class PairSpace:
                 f"but the two sides of 'z' are numbered apart; pass 'networkx."
                 f"bipartite.biadjacency_matrix' of it"
             )
-        turn = slice(None, None, -1 if self.is_reversed else 1)
-        n, m = (self.src.size, self.dst.size)[turn]
+        step = -1 if self.is_reversed else 1
+        n, m = [self.src.size, self.dst.size][::step]
         weighted = name in ('exclude', 'known')
         index = read_edges(graph, name, n, m, self._like, weighted)
-        i, j = index.to(self.device).unbind()[turn]
+        i, j = index.to(self.device).unbind()[::step]
         i, j = self.src.positions(i), self.dst.positions(j)
         if self.batched:
             across = self.src.graph[i] != self.dst.graph[j]

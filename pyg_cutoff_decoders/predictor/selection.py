@@ -96,11 +96,7 @@ class Selection:
     ) -> Choice:
         z = None if model is None else model.embed(self.inputs)
         metrics = evaluate_links(
-            decoder,
-            z,
-            self.links,
-            exclude=self.seen,
-            side='destination',  # type: ignore[arg-type]
+            decoder, z, self.links, exclude=self.seen, side='destination'
         )
         return Choice(decoder, model, metrics)
 
