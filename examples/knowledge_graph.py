@@ -118,6 +118,7 @@ def main(args: argparse.Namespace, log=print) -> dict:
     train, valid, test = (
         with_reverses(part, num_relations).to(args.device) for part in splits
     )
+    # Validation does not filter the test triples, and so reads lower.
     known = EdgeSet(joined([train, valid]))
     decoder = RelationalDecoder(
         2 * num_relations, args.channels, form=args.form, cone=args.cone

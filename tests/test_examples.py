@@ -48,8 +48,8 @@ def test_demo_links(run):
     rows = re.findall(
         r'^\S.*?([\d.]+) +([\d.]+) +[\d.]+$', run('demo_links.py'), re.M
     )
-    stock, counts, ours = ([*map(float, row)] for row in rows)
-    assert ours[1] > stock[1] and ours[1] > 0.8 * counts[1]
+    grid, novel = ([float(mrr) for _, mrr in rows[k : k + 3]] for k in (0, 3))
+    assert grid[2] > 1.5 * max(grid[:2]) and novel[2] > 0.7 * max(novel)
     assert Path('out/links.png').read_bytes().startswith(b'\x89PNG')
 
 
