@@ -30,12 +30,7 @@ WIDTH = 500  # That of PyG's example.
 #: Penalties to choose from on validation triples, for the small graphs.
 PENALTIES = 0.01, 0.05
 LARGE = {
-    'FB15k-237': {
-        'penalty': 0.05,
-        'queries': 1000,
-        'epochs': 10,
-        'minutes': 30,
-    },
+    'FB15k-237': {'penalty': 0.05, 'epochs': 14, 'cooldown': 3, 'minutes': 30},
     'WN18RR': {'penalty': 0.1, 'queries': 500, 'epochs': 14, 'minutes': 60},
 }
 

@@ -102,6 +102,7 @@ parser.add_argument('--channels', type=int, default=200)
 parser.add_argument('--penalty', type=float, default=0.05)
 parser.add_argument('--queries', type=int, default=500, help='in a batch')
 parser.add_argument('--epochs', type=int, default=30)
+parser.add_argument('--cooldown', type=int, default=0, help='slow last epochs')
 parser.add_argument('--minutes', type=float, default=60, help='at most')
 
 
@@ -134,6 +135,8 @@ def main(args: argparse.Namespace, log=print) -> dict:
 
     best, start = {'valid': -1.0}, time.perf_counter()
     for epoch in range(1, args.epochs + 1):
+        if epoch > args.epochs - args.cooldown:
+            optimizer.param_groups[0]['lr'] *= 0.4
         batch = (
             torch.randperm(queries.size(1), device=z.device)[query]
             // args.queries
