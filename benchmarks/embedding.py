@@ -11,7 +11,7 @@ from .common import arguments, header, peak_megabytes, row, run_parts
 from .data import load, molecules
 from .jobs import run_jobs
 
-GRAPHS = ['27×27 grid', 'Cora', 'CiteSeer', 'PPI', 'PubMed']
+GRAPHS = ['27×27 grid', 'Cora', 'CiteSeer', 'PubMed']
 
 
 def search(root, graph, **options):
@@ -27,7 +27,7 @@ def search(root, graph, **options):
     found, start = [], time.perf_counter()
     with patch.object(Search, '_offer', noting):
         peak = peak_megabytes(
-            lambda: found.append(embed(data, progress=False, **options)), 'cpu'
+            lambda: found.append(embed(data, **options)), 'cpu'
         )
     took, (e,) = time.perf_counter() - start, found
     report = reconstruction_report(e.decoder, e.z, data.edge_index)

@@ -17,6 +17,7 @@ from torch_geometric.data import Data, HeteroData
 from pyg_cutoff_decoders import decode_edges, embed, graphs
 from pyg_cutoff_decoders.embedding import embed as entry
 from pyg_cutoff_decoders.embedding import search, solver
+from pyg_cutoff_decoders.embedding.problem import Point, Problem
 from pyg_cutoff_decoders.ops import lbfgs
 
 
@@ -289,3 +290,12 @@ def test_glances_find_wrong_pairs_and_scans_certify(monkeypatch):
     check(e, edges)
     seen, wrong = map(sum, zip(*counts, strict=True))
     assert e.exact and wrong / 5 < seen <= wrong  # From a tenth of the pairs.
+
+
+def test_narrowing_spares_some_weak_negative_channels():
+    edges = torch.tensor([[0, 1], [1, 2]])
+    found = search.Search(Problem(edges, 3, lambda: None), None, 0, print)
+    wide = Point(torch.randn(3, 32), torch.tensor([1.0] * 24 + [-1.0] * 8))
+    narrow = next(found._narrower(wide, 24))
+    assert narrow.width == 24 and (narrow.sign < 0).sum() == 4
+    assert narrow.z[:, narrow.sign > 0].equal(wide.z[:, :20])

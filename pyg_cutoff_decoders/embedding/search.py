@@ -11,6 +11,8 @@ from .solver import Fit
 
 #: From this many nodes a scan costs more than the rest of a round.
 LARGE = 100_000
+#: One channel in this many is kept negative, however weak.
+SPARE = 6
 
 
 class Search:
@@ -64,7 +66,7 @@ class Search:
 
     def _scattered(self, width: int) -> Point:
         # The more channels a graph needs, the more of them are negative. A
-        # surplus goes by itself, as the weakest channels are shed.
+        # surplus goes as the weakest channels are shed.
         negative = max(1, int(width * min(0.45, 0.25 + width / 640)))
         make = starts.smoothed if width >= 12 else starts.scattered
         return make(self.problem, width, negative, self.rng)
@@ -86,6 +88,12 @@ class Search:
         return point
 
     def _narrower(self, point: Point, width: int) -> Iterator[Point]:
+        # A wide fit hardly uses negative channels, but a narrow one may need
+        # them, and no fit grows a new one. So a few are spared for later.
+        spared = (point.sign < 0).nonzero().flatten().tolist()
+        spared = spared[: width // SPARE if width > 12 else 0]
+        order = sorted(range(point.width), key=lambda k: k not in spared)
+        point = starts.take(point, order)
         strongest = list(range(width))
         yield starts.take(point, strongest)
         if width < point.width - 1:
