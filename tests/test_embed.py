@@ -284,6 +284,7 @@ def test_glances_find_wrong_pairs_and_scans_certify(monkeypatch):
 
     counts, glance = [], solver.Fit.glance
     monkeypatch.setattr(search, 'LARGE', 0)
+    monkeypatch.setattr(search, 'GLANCE', 1)
     monkeypatch.setattr(solver.Fit, 'glance', compared)
     edges = edges_of(nx.powerlaw_cluster_graph(1500, 3, 0.7, seed=0))
     e = embed(edges, channels=20)

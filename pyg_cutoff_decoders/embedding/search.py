@@ -11,6 +11,8 @@ from .solver import Fit
 
 #: From this many nodes a scan costs more than the rest of a round.
 LARGE = 100_000
+#: Glances follow a scan that saw this many wrong pairs for each node.
+GLANCE = 4
 #: One channel in this many is kept negative, however weak.
 SPARE = 6
 
@@ -123,8 +125,9 @@ class Search:
             if since >= (25 if near else 8):
                 return wrong == 0
             fit.improve()
-            # Once few are wrong, the pairs that a glance misses undo its gain.
-            if wrong > self.problem.n >= LARGE:
+            # The wrong pairs of a start are near each other. Later ones are
+            # anywhere, and a glance finds next to none of them.
+            if self.problem.n >= LARGE and wrong > GLANCE * self.problem.n:
                 for _ in range(2):
                     self.show(start.width, fit.glance())
                     fit.improve()

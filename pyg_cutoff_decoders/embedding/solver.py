@@ -130,7 +130,9 @@ class Fit:
             known = int(wrong[old].sum())
             rash = count > 3 * known + problem.n / 20
             self.proximity *= 3 if rash else 0.5
-            self.proximity = min(max(self.proximity, 1e-4), 0.1)
+            # The more nodes there are, the more unwatched pairs a move breaks.
+            least = 1e-4 * max(1, problem.n / 20_000)
+            self.proximity = min(max(self.proximity, least), 0.1)
 
         slack = (margins - shift)[edges:]
         keep = (age < LINGER) | (slack < 1.1)
