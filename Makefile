@@ -31,19 +31,20 @@ docs: .venv/dev.installed
 # Every width, on each Triton in TRITONS, for sm_80 and sm_90. Needs no GPU.
 # With DATA, a data root, it also trains on Cora beside the twin.
 gpu-builds: .venv/dev.installed $(TRITONS:%=.venv/triton-%)
-	$(BIN)/python tests/gpu_builds.py $(if $(DATA),--root $(DATA)) $(TRITONS:%=.venv/triton-%)
+	TRITON_INTERPRET=1 $(BIN)/python tests/gpu_builds.py $(if $(DATA),--root $(DATA)) $(TRITONS:%=.venv/triton-%)
 
 .venv/triton-%: | $(BIN)/python
 	$(BIN)/pip install --quiet --no-deps --target $@ triton==$*
 
-# Installing the package must leave the oldest versions as they are.
+# Installing the package must leave the oldest versions as they are. That
+# Triton's interpreter cannot run the kernels; `gpu-builds` compiles them on it.
 test-oldest:
 	$(PYTHON) -m venv .venv/oldest
 	.venv/oldest/bin/pip install --quiet -r oldest.txt
 	.venv/oldest/bin/pip install --quiet .
 	test "$$(.venv/oldest/bin/pip freeze | grep -cxFf oldest.txt)" = "$$(grep -c == oldest.txt)"
 	.venv/oldest/bin/pip install --quiet -c oldest.txt '.[test]'
-	OMP_NUM_THREADS=1 .venv/oldest/bin/pytest -n 2
+	OMP_NUM_THREADS=1 .venv/oldest/bin/pytest -n 2 -k 'not triton'
 
 gpu:
 	$(GPU_PYTHON) -c 'import torch; torch.zeros(1, device="cuda")'

@@ -27,7 +27,7 @@ device = torch.device('cpu')
 if torch.cuda.is_available():
     device = torch.device('cuda', int(os.environ['LOCAL_RANK']))
     torch.cuda.set_device(device)
-dist.init_process_group(dist.get_default_backend_for_device(device))
+dist.init_process_group('nccl' if device.type == 'cuda' else 'gloo')
 group = dist.group.WORLD
 
 torch.manual_seed(0)  # The same on every rank: all must compute the same `z`.

@@ -5,6 +5,8 @@ A second process replays them through `JITFunction.warmup`, so that Triton
 specialises each as it would on a card. As a script it covers every width:
 
     python tests/gpu_builds.py [--root DATA] [folders that each hold a Triton]
+
+Without a GPU, set TRITON_INTERPRET=1: Triton reads it as it is imported.
 """
 
 import argparse
@@ -229,7 +231,6 @@ def cora(root):
 
 
 def _main(tritons, root):
-    os.environ['TRITON_INTERPRET'] = '0' if torch.cuda.is_available() else '1'
     with recording() as launches:
         quick_set()
         if root is not None:

@@ -22,7 +22,7 @@ def watch_links(monkeypatch, seen):
     monkeypatch.setattr(
         logit_matrix.LogitMatrix,
         'direct_logits',
-        lambda *a: seen.append(a[1]) or first(*a),
+        lambda *a: seen.append(a[0].space.ids(a[1])) or first(*a),
     )
 
 

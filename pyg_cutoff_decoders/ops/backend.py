@@ -117,7 +117,15 @@ def _is_exporting() -> bool:
     # Traced by torch 2.11, this would be true under `torch.compile` too.
     if hasattr(torch.compiler, 'is_exporting'):
         return torch.compiler.is_exporting()
-    return torch.compiler._is_compiling_flag  # Export alone set it until 2.7.
+    # Until 2.7, strict export showed in Dynamo's tracer, and the other kind in
+    # this flag.
+    tracer = getattr(torch._dynamo.symbolic_convert.tls, 'current_tx', None)
+    return torch.compiler._is_compiling_flag or bool(tracer and tracer.export)
+
+
+@torch.compiler.assume_constant_result
+def _in_function_transform() -> bool:
+    return torch._C._are_functorch_transforms_active()  # 2.4 cannot trace it.
 
 
 def is_transformed(x: Tensor) -> bool:
@@ -125,7 +133,7 @@ def is_transformed(x: Tensor) -> bool:
     if _is_exporting() or torch.jit.is_tracing():
         return True
     return (
-        torch._C._are_functorch_transforms_active()
+        _in_function_transform()
         or torch.autograd.forward_ad._current_level >= 0
         or type(x) not in (Tensor, torch.nn.Parameter)
     )

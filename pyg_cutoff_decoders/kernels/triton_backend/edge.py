@@ -172,6 +172,7 @@ def _blocks(count: int, weight: Tensor) -> tuple[int, int, dict[str, Any]]:
     width, typed = weight.size(-1), weight.dim() == 2
     unit, edges, columns = (4, 32, 32) if width % 4 == 0 else (1, 32, 16)
     sizes = {'TYPED': typed, 'UNIT': unit, 'EDGES': edges, 'COLUMNS': columns}
+    sizes['maxnreg'] = 255  # Or `ptxas` spills to fit one more program.
     return triton.cdiv(count, edges), width // unit, sizes
 
 
