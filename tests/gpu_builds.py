@@ -187,6 +187,7 @@ def quick_set():
     public_calls(32)
     public_calls(18, n=16, edges=1, aligned=False)
     public_calls(1, torch.bfloat16, edges=33)
+    public_calls(3, torch.float64)
     with settings(deterministic=True):
         public_calls(64, edges=17)
 

@@ -71,6 +71,22 @@ def test_losses_follow_the_precision(loss, dtype, setting, expected):
     assert {x[2].get('PRECISION', expected) for x in launches} == {expected}
 
 
+@pytest.mark.parametrize(
+    'loss', [package.all_pairs_loss, package.softmax_loss]
+)
+def test_float64_on_a_triton_without_its_dot(loss, monkeypatch):
+    import triton.language as tl
+
+    from pyg_cutoff_decoders.kernels.triton_backend import tiles
+
+    monkeypatch.setattr(tiles, '_WIDEST_DOT', tl.constexpr(32))
+    monkeypatch.delattr(tl, 'dot')
+    decoder, z, index = problem(40, 60, 18, torch.float64)
+    found = [loss(decoder, z, index, backend=x) for x in ('triton', 'torch')]
+    ours, twin = ((x, *torch.autograd.grad(x, z)) for x in found)
+    torch.testing.assert_close(ours, twin, rtol=1e-10, atol=1e-12)
+
+
 def test_mini_batches_share_their_kernels():
     with gpu_builds.recording() as launches:
         for size in range(1, 101):

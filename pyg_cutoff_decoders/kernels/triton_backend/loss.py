@@ -18,6 +18,7 @@ from .tiles import (
     load_rows,
     own_share,
     padded,
+    product,
     spread_bits,
     tile_logits,
     tile_pairs,
@@ -83,7 +84,7 @@ def _sweep(
             while column < width:
                 k = tl.multiple_of(column, DEPTH) + tl.arange(0, DEPTH)
                 b = load_rows(right, j, j < high, k, width)
-                part = tl.dot(slope, b, input_precision=PRECISION)
+                part = product(slope, b, PRECISION)
                 part += load_rows(grad_left, mine, i < n, k, width)
                 at = grad_left + mine[:, None] * width + k[None, :]
                 tl.store(at, part, mask=(i < n)[:, None])
@@ -95,7 +96,7 @@ def _sweep(
                 a = load_rows(left, i, i < n, k, width)
                 tl.atomic_add(
                     grad_right + j[:, None] * width + k[None, :],
-                    tl.dot(tl.trans(slope), a, input_precision=PRECISION),
+                    product(tl.trans(slope), a, PRECISION),
                     mask=(j < high)[:, None],
                     sem='relaxed',
                 )

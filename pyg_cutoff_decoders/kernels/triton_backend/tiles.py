@@ -8,6 +8,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 from torch.nn.functional import pad
+from torch.torch_version import TorchVersion
 
 #: The rows and the columns of a tile. A row's columns fit in a 32-bit mask.
 ROWS, COLUMNS = tl.constexpr(64), tl.constexpr(32)
@@ -18,6 +19,9 @@ OPTIONS = {'num_warps': 8, 'maxnreg': 255}
 # Enough to give each multiprocessor of a large card several.
 _PROGRAMS = 1024
 _NEVER = tl.constexpr(1 << 62)
+# Before 3.5, `tl.dot` does not build for float64.
+_OLD = TorchVersion(triton.__version__) < '3.5'
+_WIDEST_DOT = tl.constexpr(32 if _OLD else 64)
 
 
 def padded(x: Tensor) -> Tensor:
@@ -45,6 +49,22 @@ def load_rows(x, i, live, k, width):
 
 
 @triton.jit
+def product(a, b, PRECISION: tl.constexpr):
+    if _WIDEST_DOT < a.dtype.primitive_bitwidth:
+        out = tl.zeros([a.shape[0], b.shape[1]], tl.float64)
+        k = tl.arange(0, a.shape[1])
+        step = 0
+        while step < a.shape[1]:
+            column = tl.sum(tl.where(k[None, :] == step, a, 0.0), axis=1)
+            row = tl.sum(tl.where(k[:, None] == step, b, 0.0), axis=0)
+            out += column[:, None] * row[None, :]
+            step += 1
+    else:
+        out = tl.dot(a, b, input_precision=PRECISION)
+    return out
+
+
+@triton.jit
 def tile_logits(
     left, right, i, i_live, j, j_live, width, PRECISION: tl.constexpr
 ):
@@ -54,7 +74,7 @@ def tile_logits(
         k = tl.multiple_of(first, DEPTH) + tl.arange(0, DEPTH)
         a = load_rows(left, i, i_live, k, width)
         b = load_rows(right, j, j_live, k, width)
-        x += tl.dot(a, tl.trans(b), input_precision=PRECISION)
+        x += product(a, tl.trans(b), PRECISION)
         first += DEPTH
     return x
 
