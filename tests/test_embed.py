@@ -16,7 +16,7 @@ from torch_geometric.data import Data, HeteroData
 
 from pyg_cutoff_decoders import decode_edges, embed, graphs
 from pyg_cutoff_decoders.embedding import embed as entry
-from pyg_cutoff_decoders.embedding import search, solver
+from pyg_cutoff_decoders.embedding import moves, problem, search, solver
 from pyg_cutoff_decoders.embedding.problem import Point, Problem
 from pyg_cutoff_decoders.ops import lbfgs
 
@@ -283,7 +283,7 @@ def test_glances_find_wrong_pairs_and_scans_certify(monkeypatch):
         return seen
 
     counts, glance = [], solver.Fit.glance
-    monkeypatch.setattr(search, 'LARGE', 0)
+    monkeypatch.setattr(problem, 'LARGE', 0)
     monkeypatch.setattr(search, 'GLANCE', 1)
     monkeypatch.setattr(solver.Fit, 'glance', compared)
     edges = edges_of(nx.powerlaw_cluster_graph(1500, 3, 0.7, seed=0))
@@ -291,6 +291,57 @@ def test_glances_find_wrong_pairs_and_scans_certify(monkeypatch):
     check(e, edges)
     seen, wrong = map(sum, zip(*counts, strict=True))
     assert e.exact and wrong / 5 < seen <= wrong  # From a tenth of the pairs.
+
+
+def test_a_node_that_moved_is_followed_and_mended():
+    edges = edges_of(nx.powerlaw_cluster_graph(300, 3, 0.7, seed=0))
+    e = embed(edges, channels=20)
+    pairs = edges.sort(dim=0).values.unique(dim=1)
+    fit = solver.Fit(Problem(pairs, 300, lambda: None))
+    z, sign = e.z.clone(), e.decoder.weight.detach()
+    fit.restart(Point(z, sign))
+    assert fit.scan() == (0, True)
+    fit.improve()
+    assert fit.scan() == (0, True)
+
+    before = fit.point.z.clone()
+    before[150] = before[200]  # It has wrong pairs on both of its sides.
+    fit.point = Point(before, sign)
+    wrong = (before[150] * sign) @ before.T > 0
+    wrong[pairs[:, (pairs == 150).any(dim=0)]] = False
+    assert wrong[:150].any() and wrong[151:].any()
+    assert fit.follow() == wrong.sum()
+    for _ in range(10):
+        fit.mend(), fit.follow()
+    assert fit.scan()[0] == 0
+    assert 1 <= (fit.point.z != before).any(dim=1).sum() < 100
+
+
+@pytest.mark.parametrize('reach', [0.3, float('inf')])
+def test_turns_keep_their_bounds_and_have_the_right_gradient(reach):
+    start, u, grad = torch.randn(3, 9, 4, dtype=torch.float64)
+    start, scale = 2 * start / start.norm(dim=1, keepdim=True), u[:, :1].abs()
+    turns = moves.Turns(start, scale, 2.0, reach)
+    rows = turns.place(u)
+    torch.testing.assert_close(rows.norm(dim=1), start.norm(dim=1))
+    assert (rows - start).norm(dim=1).max() < 1.01 * reach
+    found, step = turns.pull_back(grad.clone()), 1e-6 * torch.randn_like(u)
+    change = (turns.place(u + step) - turns.place(u - step)) * grad / 2
+    torch.testing.assert_close(
+        found @ step.flatten(), change.sum(), rtol=1e-6, atol=0
+    )
+
+
+@pytest.mark.parametrize('graph', [nx.karate_club_graph(), nx.path_graph(50)])
+def test_the_way_of_large_graphs_narrows_and_resumes(graph, monkeypatch):
+    edges = edges_of(graph)
+    usual = embed(edges)
+    monkeypatch.setattr(problem, 'LARGE', 0)
+    e = embed(edges)
+    check(e, edges)
+    assert e.exact and e.channels <= usual.channels + 1
+    e.z[:30] = 0
+    assert embed(edges, channels=12, start=e).exact
 
 
 def test_narrowing_spares_some_weak_negative_channels():

@@ -6,7 +6,7 @@ from torch import Generator, Tensor
 
 from ..kernels.pairs import Rows, pointers
 from ..ops import ranks
-from ..ops.scan import Columns
+from ..ops.scan import Columns, Scan
 from ..pairs.keys import decode, difference, encode, sort_, union
 from .problem import Point, Problem
 
@@ -69,3 +69,21 @@ def by_clusters(
         wrong += int((logits > 0).sum())
         problem.tick()
     return union(*found), wrong
+
+
+def by_nodes(
+    problem: Problem, point: Point, floor: float, rows: Tensor
+) -> tuple[Tensor, int]:
+    """What a scan finds above ``floor`` between ``rows`` and all nodes, and
+    how many of those pairs are wrong."""
+    z, found, wrong = point.z.double(), [], []
+    pairs = problem.non_neighbours.select(rows)
+    scan = Scan(z[rows] * point.sign, z, pairs, problem.backend)
+    for band, logits, j in scan.top(3 * problem.room, floor):
+        i, kept = rows[band, None], logits > floor
+        kept[:, problem.room :] &= logits[:, problem.room :] > floor / 2
+        keys = problem.space.key(i, j)
+        found.append(keys[kept])
+        wrong.append(keys[logits > 0])
+        problem.tick()
+    return union(*found), len(union(*wrong))

@@ -1,14 +1,19 @@
 """A graph to embed, and points at which to look at it."""
 
 from collections.abc import Callable, Iterator
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from ..kernels.pairs import Pairs
 from ..ops.backend import run_kernel
+from ..pairs.keys import union
 from ..pairs.space import PairSpace
+
+#: From this many nodes a scan costs more than the rest of a round.
+LARGE = 100_000
 
 
 class Point(NamedTuple):
@@ -39,9 +44,15 @@ class Problem:
         self.space = PairSpace(edges.new_empty(num_nodes, 0), None, None, True)
         self.keys = self.space.key(*edges)
         self.non_edges = self.space.pairs(self.keys)
-        self.backend = backend
+        self.backend, self.large = backend, num_nodes >= LARGE
         #: How many non-edges a scan finds for each node.
         self.room = min(num_nodes, 12 + edges.size(1) // num_nodes)
+
+    @cached_property
+    def non_neighbours(self) -> Pairs:
+        """The non-edges, each in the rows of both of its ends."""
+        space = PairSpace(self.edges.new_empty(self.n, 0), None, None, False)
+        return space.pairs(union(self.keys, space.key(*self.edges.flip(0))))
 
     def steps(
         self, index: Tensor, z: Tensor

@@ -9,10 +9,10 @@ from . import starts
 from .problem import Point, Problem
 from .solver import Fit
 
-#: From this many nodes a scan costs more than the rest of a round.
-LARGE = 100_000
 #: Glances follow a scan that saw this many wrong pairs for each node.
 GLANCE = 4
+#: The most times that a fit is mended between two scans.
+MENDS = 4
 #: One channel in this many is kept negative, however weak.
 SPARE = 6
 
@@ -125,12 +125,23 @@ class Search:
             if since >= (25 if near else 8):
                 return wrong == 0
             fit.improve()
-            # The wrong pairs of a start are near each other. Later ones are
-            # anywhere, and a glance finds next to none of them.
-            if self.problem.n >= LARGE and wrong > GLANCE * self.problem.n:
-                for _ in range(2):
-                    self.show(start.width, fit.glance())
-                    fit.improve()
+            if self.problem.large:
+                self._between_scans(wrong)
+
+    def _between_scans(self, wrong: int) -> None:
+        # The wrong pairs of a start are near each other. Later ones are
+        # anywhere, but have an end among the nodes that moved farthest.
+        fit = self.fit
+        if wrong > GLANCE * self.problem.n:
+            for _ in range(2):
+                self.show(fit.point.width, fit.glance())
+                fit.improve()
+            return
+        for _ in range(MENDS):
+            self.show(fit.point.width, seen := fit.follow())
+            fit.mend()
+            if seen == 0:
+                return
 
     def _offer(self, seen: int) -> None:
         point, best = self.fit.point, (self.best[0], self.best[1].width)
