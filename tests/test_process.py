@@ -65,6 +65,25 @@ threading.Thread(target=late).start()
     assert out.split()[:3] == ['child', '2', 'late']
 
 
+@pytest.mark.parametrize(
+    'call', ['decoder(z, index)', 'edge_logits(Factors(z), index)']
+)
+def test_a_process_exits_after_a_backward_pass_that_raised(call):
+    out = run_python(f"""{SET_UP}
+from pyg_cutoff_decoders import Factors, edge_logits
+import signal
+signal.alarm(200)
+z.requires_grad_()
+for x in z, *decoder.parameters():
+    x.register_hook(lambda grad: 1 / 0)
+try:
+    {call}.sum().backward()
+except ZeroDivisionError:
+    print('raised')
+""")
+    assert out == 'raised\n'
+
+
 @pytest.mark.skipif(platform.machine() != 'x86_64', reason='names an x86 CPU')
 def test_the_avx2_code(tmp_path):
     """Tiles are blocked for the registers: AVX2 differs from AVX-512."""

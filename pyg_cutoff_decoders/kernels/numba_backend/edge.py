@@ -8,7 +8,7 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from .runtime import inline, kernel, zeros
+from .runtime import as_gradient, inline, kernel, zeros
 from .simd import fma, load, prefetch, splat, store, to_double, total
 from .threads import num_parts, run, share
 
@@ -386,7 +386,7 @@ def backward(
     """See :func:`..torch_backend.edge.backward`."""
     tensors = grad, left, right, weight, cone, index
     given: Any = (x if x is None else x.numpy(force=True) for x in tensors)
-    return tuple(map(torch.from_numpy, _gradients(*given)))
+    return tuple(map(as_gradient, _gradients(*given)))
 
 
 def backward_copies(
@@ -405,4 +405,4 @@ def backward_copies(
     parts = to_weight, to_weight / 16, to_cone / 16, g.sum() / 30
     for out, part in zip(grads, parts, strict=True):
         out[...] = part
-    return [*map(torch.from_numpy, (to_z, *grads))]
+    return [*map(as_gradient, (to_z, *grads))]

@@ -31,6 +31,16 @@ def arrays(tensors: Iterable[torch.Tensor]) -> tuple[np.ndarray, ...]:
     return tuple(x.contiguous().numpy(force=True) for x in tensors)
 
 
+def as_gradient(array: np.ndarray) -> torch.Tensor:
+    """A tensor on the same memory, which may outlive the interpreter.
+
+    A backward pass that raises leaves its gradients in autograd's queue until
+    the thread ends. Freeing one from ``torch.from_numpy`` then waits for the
+    GIL, and the process never exits.
+    """
+    return torch.from_dlpack(array.__dlpack__())
+
+
 def zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """A zeroed array that starts on a cache line.
 
