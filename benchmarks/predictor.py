@@ -29,7 +29,7 @@ SPLITS = {
     'HeaRT/CiteSeer': (120, 3),
     'HeaRT/PubMed': (300, 1),
     'Gowalla': (1200, 1),
-    'ogbl-ddi': (1200, 1),
+    'ogbl-ddi': (1200, 3),
 }
 
 
