@@ -1,5 +1,6 @@
-"""Models whose checkpoints and results release 0.1.0 wrote to `tests/data`."""
+"""Models whose checkpoints and results are frozen in `tests/data`."""
 
+import networkx
 import torch
 from cases import CASES, F, N
 
@@ -35,3 +36,60 @@ def results(name, module, z, index):
         package.decode_edges(module, z, num_edges=5),
         torch.tensor(package.reconstruction_report(*args).distance),
     )
+
+
+_ids = torch.arange(N)
+#: The graph of the frozen path decoders.
+ARCS = torch.stack([_ids.repeat(2), torch.cat([_ids + 1, 3 * _ids + 5]) % N])
+ARCS = ARCS[:, (ARCS[0] != ARCS[1]) & (ARCS[0] != (3 * ARCS[1] + 5) % N)]
+
+
+def _digraph():
+    graph = networkx.empty_graph(N, networkx.DiGraph)
+    graph.add_edges_from(ARCS.T.tolist())
+    return graph
+
+
+#: The decoders that 0.2.0 added, built as its users built them.
+LATER = {
+    'paths': lambda: package.PathDecoder(ARCS, N, CASES['cutoff']()),
+    'paths alone': lambda: package.PathDecoder(ARCS, N),
+    'directed paths': lambda: package.PathDecoder(
+        ARCS, N, CASES['directed'](), directed=True
+    ),
+    'paths of a DiGraph': lambda: package.PathDecoder(_digraph()),
+    'bipartite paths': lambda: package.PathDecoder(
+        ARCS, (N, N), CASES['cutoff']()
+    ),
+    'heuristic': lambda: package.PathDecoder(ARCS, N, heuristic='jaccard'),
+    'distmult': lambda: package.RelationalDecoder(3, F),
+    'complex relations': lambda: package.RelationalDecoder(
+        3, F, form='complex', cone=True
+    ),
+}
+
+
+@torch.no_grad()
+def later_results(name, module, z, index):
+    if isinstance(module, package.RelationalDecoder):
+        types = index[0] % 3
+        best = package.top_links(module, z, 2, nodes=index[0], edge_type=types)
+        return module(z, index, types), *best
+    if name == 'bipartite paths':
+        z = z, z.flip(1)
+    return (
+        module(z, index, False),
+        module.forward_all(z, False),
+        package.top_links(module, z, 2, exclude=ARCS)[0],
+    )
+
+
+def predictor_answers(predictor):
+    labels = predictor.labels
+    first = (labels[0] if isinstance(labels, tuple) else labels)[1]
+    return {
+        'top': predictor.top_links(None, 3),
+        'labels': labels,
+        'suggested': predictor.suggest(first, 3),
+        'validation': {k: v.mrr for k, v in predictor.validation.items()},
+    }

@@ -5,15 +5,62 @@ from pathlib import Path
 import pytest
 import torch
 from cases import close
-from released import MODULES, results
+from released import LATER, MODULES, later_results, predictor_answers, results
 
-SAVED = torch.load(
-    Path(__file__).parent / 'data/checkpoints_0.1.0.pt', weights_only=True
-)
+from pyg_cutoff_decoders import CutoffDecoder, LinkPredictor, all_pairs_loss
+
+DATA = Path(__file__).parent / 'data'
+SAVED = {
+    release: torch.load(DATA / f'checkpoints_{release}.pt', weights_only=True)
+    for release in ('0.1.0', '0.2.0')
+}
+ANSWERS = torch.load(DATA / 'predictor_answers_0.2.0.pt', weights_only=True)
 
 
-@pytest.mark.parametrize('name', SAVED['modules'])
-def test_checkpoint(name):
-    module, (state, expected) = MODULES[name](), SAVED['modules'][name]
+@pytest.mark.parametrize('release', SAVED)
+@pytest.mark.parametrize('name', MODULES)
+def test_checkpoint(release, name):
+    state, expected = SAVED[release]['modules'][name]
+    module = MODULES[name]()
     module.load_state_dict(state, strict=True)
-    close(results(name, module, *SAVED['inputs']), expected)
+    close(results(name, module, *SAVED[release]['inputs']), expected)
+
+
+@pytest.mark.parametrize('metadata', [True, False])
+@pytest.mark.parametrize('name', LATER)
+def test_checkpoint_of_paths_and_relations(name, metadata):
+    module, (state, expected) = LATER[name](), SAVED['0.2.0']['later'][name]
+    module.load_state_dict(state if metadata else dict(state), strict=True)
+    close(later_results(name, module, *SAVED['0.2.0']['inputs']), expected)
+
+
+@pytest.mark.parametrize('pickled', [True, False])
+def test_training_resumes(pickled):
+    state, moments, bias, logits = SAVED['0.2.0']['training']
+    z, index = SAVED['0.2.0']['inputs']
+    decoder = CutoffDecoder(z.size(1))
+    if pickled:
+        path = DATA / 'pickled_cutoff_0.2.0.pt'
+        decoder = torch.load(path, weights_only=False)
+    else:
+        decoder.load_state_dict(dict(state))
+    close((decoder.bias + 0, decoder(z, index, False)), (bias, logits))
+    optimizer = torch.optim.Adam(decoder.parameters())
+    optimizer.load_state_dict(moments)
+    before = all_pairs_loss(decoder, z, index)
+    before.backward()
+    optimizer.step()
+    assert all_pairs_loss(decoder, z, index) < before
+
+
+@pytest.mark.parametrize('kind', ANSWERS)
+def test_predictor(kind):
+    predictor = LinkPredictor.load(DATA / f'predictor_{kind}_v1.pt')
+    found, expected = predictor_answers(predictor), ANSWERS[kind]
+    close(found['top'], expected['top'])
+    assert found['labels'] == expected['labels']
+    assert found['validation'] == expected['validation']
+    suggested = pytest.approx(dict(expected['suggested']), rel=1e-5)
+    assert dict(found['suggested']) == suggested
+    if kind != 'fitted':  # Its integer labels differ from its indices.
+        close(predictor.score([[0, 1, 2], [5, 7, 9]]), expected['scores'])
