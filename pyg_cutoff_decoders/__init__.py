@@ -10,6 +10,7 @@ from .decoders.path import PathDecoder
 from .decoders.refinement import GraphiteRefinement
 from .decoders.relational import RelationalDecoder
 from .decoders.stock import factors
+from .edges.edge_set import EdgeSet
 from .embedding.embed import embed
 from .embedding.result import GraphEmbedding
 from .functional.all_pairs import all_pairs_loss
@@ -22,7 +23,6 @@ from .functional.softmax import softmax_loss
 from .ops.edge import edge_logits
 from .ops.factors import Factors
 from .ops.sparse import SparseRows
-from .pairs.edge_set import EdgeSet
 from .predictor.fit import fit_links
 from .predictor.predictor import LinkPredictor
 

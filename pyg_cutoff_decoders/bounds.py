@@ -12,10 +12,10 @@ from scipy.sparse import csr_array
 from torch import Tensor
 
 from . import graphs
+from .edges.undirected import read_graph
 from .embedding.result import GraphEmbedding
 from .embedding.starts import lift
 from .inputs.checks import check_count
-from .pairs.undirected import read_graph
 
 __all__ = [
     'LowerBound',

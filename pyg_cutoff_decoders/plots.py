@@ -18,11 +18,11 @@ from torch import Tensor
 from torch_geometric.nn import InnerProductDecoder
 
 from .decoders.stock import as_factor_decoder
+from .edges.keys import encode
+from .edges.undirected import read_graph
 from .functional.decoding import decode_edges
 from .functional.report import reconstruction_report
 from .inputs.checks import check_count, check_embedding
-from .pairs.keys import encode
-from .pairs.undirected import read_graph
 
 __all__ = [
     'plot_graph',

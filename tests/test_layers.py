@@ -11,8 +11,9 @@ import pyg_cutoff_decoders as package
 ROOT = Path(package.__file__).parent
 # From the bottom up.
 LAYERS = [
-    'storage', 'kernels', 'inputs', 'pairs', 'ops', 'decoders', 'functional',
-    'graphs', 'embedding', 'predictor', 'models', 'bounds', 'plots',
+    'storage', 'kernels', 'inputs', 'edges', 'pairs', 'ops', 'terms',
+    'decoders', 'functional', 'graphs', 'transforms', 'embedding', 'bounds',
+    'predictor', 'models', 'plots',
 ]  # fmt: skip
 FILES = [
     path.relative_to(ROOT)

@@ -11,11 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pyg_cutoff_decoders import PathDecoder
-from pyg_cutoff_decoders.decoders.path_features import FEATURES, lane_weights
 from pyg_cutoff_decoders.kernels import walks
 from pyg_cutoff_decoders.kernels.torch_backend.paths import head_logits
 from pyg_cutoff_decoders.ops import paths
 from pyg_cutoff_decoders.ops.paths import PathGraph
+from pyg_cutoff_decoders.terms.paths.features import FEATURES, lane_weights
 
 KINDS = ['undirected', 'directed', 'bipartite']
 

@@ -4,11 +4,11 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
+from ..edges.undirected import read_graph
 from ..inputs.checks import check_count, check_number, check_width
 from ..kernels.torch_backend.edge import from_copies
 from ..ops.direct import direct_logits
 from ..ops.factors import Factors
-from ..pairs.undirected import read_graph
 from .base import FactorDecoder
 from .spectrum import negative_share
 

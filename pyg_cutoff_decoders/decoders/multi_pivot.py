@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn import Module, ModuleList
 
 from ..inputs.checks import check_count, check_width
-from ..inputs.graphs import MAX_NODES
+from ..inputs.indices import MAX_NODES
 from ..ops.factors import Factors, full_dtype
 from .band import STRUCTURES, Band
 from .base import FactorDecoder

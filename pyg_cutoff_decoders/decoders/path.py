@@ -9,20 +9,20 @@ from torch import Tensor
 from torch_geometric.nn import InnerProductDecoder
 from torch_geometric.nn.inits import reset
 
+from ..edges.containers import read_edges, read_lone_graph, unwrap
+from ..edges.keys import contains, decode, encode, union
 from ..inputs.checks import check_edge_index, check_number
 from ..inputs.devices import workplace
 from ..inputs.embeddings import Embedding, split_embeddings
-from ..inputs.graphs import read_edges, read_lone_graph, unwrap
 from ..kernels import walks
 from ..ops.edge import score_edges
 from ..ops.factors import Factors, full_dtype, multiply_out
 from ..ops.paths import PathGraph
 from ..ops.sparse import SparseRows, from_the_start
-from ..pairs.keys import contains, decode, encode, union
+from ..terms.paths.fit import Sample, draw, fit_mixture, fit_paths
+from ..terms.paths.term import HEURISTICS, PathTerm
 from .base import FactorDecoder
 from .output import edge_output
-from .path_fit import Sample, draw, fit_mixture, fit_paths
-from .path_term import HEURISTICS, PathTerm
 from .replica import evaluating, uncompiled
 from .stock import as_factor_decoder
 

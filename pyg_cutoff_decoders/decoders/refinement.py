@@ -14,7 +14,7 @@ from ..inputs.checks import (
     check_number,
     check_width,
 )
-from ..inputs.graphs import MAX_NODES
+from ..inputs.indices import MAX_NODES
 from ..ops.factors import full_dtype
 from ..ops.refine import refine
 

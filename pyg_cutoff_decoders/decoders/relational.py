@@ -13,7 +13,7 @@ from ..inputs.checks import (
     check_width,
 )
 from ..inputs.embeddings import Embedding, split_embeddings
-from ..inputs.graphs import read_types
+from ..inputs.indices import read_types
 from ..kernels.torch_backend.edge import row_norm
 from ..ops.backend import check_backend
 from ..ops.edge import score_triples

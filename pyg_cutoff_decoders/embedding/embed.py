@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from ..edges.keys import sort_
+from ..edges.undirected import read_graph
 from ..inputs.checks import check_count, check_number, check_width
 from ..inputs.devices import workplace
-from ..pairs.keys import sort_
-from ..pairs.undirected import read_graph
 from .problem import Point, Problem
 from .result import GraphEmbedding
 from .search import Search

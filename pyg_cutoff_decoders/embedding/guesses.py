@@ -4,10 +4,10 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
 
+from ..edges.keys import decode, difference, encode, sort_, union
 from ..kernels.pairs import Rows, pointers
 from ..ops import ranks
 from ..ops.scan import Columns, Scan
-from ..pairs.keys import decode, difference, encode, sort_, union
 from .problem import Point, Problem
 
 #: The pairs of each kind that are drawn for a node.

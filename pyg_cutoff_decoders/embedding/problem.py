@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ..edges.keys import union
 from ..kernels.pairs import Pairs
 from ..ops.backend import run_kernel
-from ..pairs.keys import union
 from ..pairs.space import PairSpace
 
 #: From this many nodes a scan costs more than the rest of a round.

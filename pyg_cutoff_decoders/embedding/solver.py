@@ -11,9 +11,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..edges.keys import encode, union
 from ..ops.lbfgs import minimize
 from ..ops.scan import Scan
-from ..pairs.keys import encode, union
 from . import guesses
 from .moves import Shifts, Turns
 from .problem import Point, Problem

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import InnerProductDecoder
 
+from ..edges.keys import difference, union
 from ..inputs.checks import check_number
 from ..inputs.embeddings import Embedding
 from ..kernels.pairs import Pairs
@@ -13,7 +14,6 @@ from ..kernels.torch_backend.loss import softplus
 from ..ops.edge import score_edges
 from ..ops.factors import Factors
 from ..ops.loss import pair_sums
-from ..pairs.keys import difference, union
 from ..pairs.space import PairSpace
 from .logit_matrix import LogitMatrix, warn_if_all_excluded
 

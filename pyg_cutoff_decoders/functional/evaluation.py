@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from ..decoders.stock import has_factors
+from ..edges.keys import contains, union
 from ..inputs.checks import as_indices, check_count
 from ..inputs.embeddings import Embedding
-from ..pairs.keys import contains, union
 from ..pairs.queries import Queries, by_side, check_side
 from ..pairs.space import PairSpace
 from .callable_matrix import CallableMatrix

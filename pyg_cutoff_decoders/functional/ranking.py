@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import InnerProductDecoder
 
+from ..edges.keys import union
 from ..inputs.checks import check_count, warn
 from ..inputs.embeddings import Embedding
-from ..inputs.graphs import read_nodes, read_subset
-from ..pairs.keys import union
+from ..inputs.indices import read_nodes, read_subset
 from ..pairs.queries import Queries, by_side, check_side
 from ..pairs.space import PairSpace, refuse_types
 from .exact_matrix import ExactMatrix

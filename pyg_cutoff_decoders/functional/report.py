@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import InnerProductDecoder
 
+from ..edges.keys import difference, union
 from ..inputs.checks import check_number
 from ..inputs.embeddings import Embedding
 from ..kernels.torch_backend.scan import exact_logits
 from ..ops.scan import Scan, probabilities
-from ..pairs.keys import difference, union
 from ..pairs.space import PairSpace
 from .exact_matrix import ExactMatrix
 from .logit_matrix import LogitMatrix

@@ -8,7 +8,7 @@ from torch_geometric.nn import InnerProductDecoder
 
 from ..inputs.checks import check_count
 from ..inputs.embeddings import Embedding
-from ..inputs.graphs import read_flags
+from ..inputs.indices import read_flags
 from ..kernels.torch_backend.loss import softplus
 from ..ops.factors import Factors
 from ..pairs.sampling import sample_pairs, sample_triples

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import InnerProductDecoder
 
+from ..edges.keys import difference, union
 from ..inputs.checks import check_number
 from ..inputs.embeddings import Embedding
 from ..kernels.pairs import pointers
 from ..ops.edge import score_edges
 from ..ops.factors import Factors
 from ..ops.loss import Contest, softmax_sum
-from ..pairs.keys import difference, union
 from ..pairs.queries import Queries, by_side, check_side
 from ..pairs.space import PairSpace
 from .logit_matrix import open_matrix, taint, warn_if_all_excluded

@@ -1,1 +1,1 @@
-"""Checks, and graphs as people hold them."""
+"""Checks on the arguments of public functions."""

@@ -10,9 +10,10 @@ from torch_geometric.nn.inits import reset
 from torch_geometric.utils import scatter
 
 from ..decoders.multi_pivot import block_widths
+from ..edges.containers import read_edges
+from ..edges.keys import decode, encode, union
 from ..inputs.checks import check_count, check_width
-from ..inputs.graphs import MAX_NODES, read_edges
-from ..pairs.keys import decode, encode, union
+from ..inputs.indices import MAX_NODES
 
 Encoded = Tensor | tuple[Tensor, Tensor]
 

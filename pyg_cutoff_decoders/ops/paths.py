@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..edges.keys import contains, decode, encode, sort_, union
 from ..kernels import walks
 from ..kernels.pairs import pointers
 from ..kernels.walks import Head, Steps, Weights
-from ..pairs.keys import contains, decode, encode, sort_, union
 from .backend import run_kernel
 
 # The entries that one call for rows may return, unless one row has more.

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+from ..edges.keys import encode
 from ..kernels.pairs import Addends, Marks, Pairs, Rows, pointers
-from ..pairs.keys import encode
 from .scan import Columns, exact_logits
 
 # A row with more links than this is sorted, and not compared with each.

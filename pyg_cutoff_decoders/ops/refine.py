@@ -7,7 +7,7 @@ within one graph, and ``owner`` says which, if there are several.
 import torch
 from torch import Tensor
 
-from ..inputs.graphs import read_batch
+from ..inputs.indices import read_batch
 from .backend import is_transformed
 from .factors import full_dtype
 

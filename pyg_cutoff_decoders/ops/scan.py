@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..edges.keys import decode, encode
 from ..kernels.pairs import Addends, Marks, Pairs, Rows, offsets
 from ..kernels.torch_backend.tiles import tiles
 from ..pairs.bands import bands
-from ..pairs.keys import decode, encode
 from .backend import check_runs, run_kernel
 from .distributed import check_same_problem, sum_over_ranks
 

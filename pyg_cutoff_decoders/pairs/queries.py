@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..edges.keys import decode, encode, union
 from ..kernels.pairs import Pairs, expand
-from .keys import decode, encode, union
 from .space import PairSpace
 
 SIDES = ('destination', 'source', 'both')

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ..edges.keys import contains, decode, difference, sort_, union
 from ..kernels.pairs import offsets
-from .keys import contains, decode, difference, sort_, union
 from .queries import Queries, by_side, turn
 from .space import PairSpace
 

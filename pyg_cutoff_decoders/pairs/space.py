@@ -9,12 +9,13 @@ import networkx as nx
 import torch
 from torch import Tensor
 
+from ..edges.containers import read_edges
+from ..edges.edge_set import EdgeSet
+from ..edges.keys import decode, decode_into, encode, sort_, union
 from ..inputs.checks import check_range
 from ..inputs.devices import workplace
-from ..inputs.graphs import read_batch, read_edges, read_types
+from ..inputs.indices import read_batch, read_types
 from ..kernels.pairs import Pairs
-from .edge_set import EdgeSet
-from .keys import decode, decode_into, encode, sort_, union
 
 T = TypeVar('T')
 

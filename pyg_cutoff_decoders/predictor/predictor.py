@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import InnerProductDecoder
 
+from ..edges.edge_set import EdgeSet
 from ..functional.evaluation import LinkMetrics, evaluate
 from ..functional.exact_matrix import ExactMatrix
 from ..functional.logit_matrix import LogitMatrix
@@ -15,7 +16,6 @@ from ..functional.ranking import best_links
 from ..inputs.checks import check_count
 from ..inputs.devices import workplace
 from ..inputs.embeddings import Embedding
-from ..pairs.edge_set import EdgeSet
 from ..storage import Format
 from .frozen import Frozen
 from .labels import Labels

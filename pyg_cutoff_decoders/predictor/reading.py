@@ -9,9 +9,9 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.typing import SparseTensor
 
+from ..edges.containers import read_lone_graph, unwrap
+from ..edges.keys import contains, decode, encode, union
 from ..inputs.checks import warn
-from ..inputs.graphs import read_lone_graph, unwrap
-from ..pairs.keys import contains, decode, encode, union
 from .encoder import Features, Pattern
 
 

@@ -10,10 +10,10 @@ from torch import Tensor
 from torch_geometric.nn import InnerProductDecoder
 
 from ..decoders.path import PathDecoder
-from ..decoders.path_term import HEURISTICS
 from ..decoders.replica import snapshot
+from ..edges.edge_set import EdgeSet
 from ..functional.evaluation import LinkMetrics, evaluate_links
-from ..pairs.edge_set import EdgeSet
+from ..terms.paths.term import HEURISTICS
 from . import costs
 from .training import RECIPES, Inputs, Model, train
 

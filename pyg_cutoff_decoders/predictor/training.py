@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from ..decoders.cutoff import CutoffDecoder
+from ..edges.edge_set import EdgeSet
 from ..functional.sampled import sampled_loss
 from ..functional.softmax import softmax_loss
 from ..inputs.embeddings import Embedding
 from ..ops.factors import Factors
-from ..pairs.edge_set import EdgeSet
 from .encoder import Features, Recipe, adjacency, encode
 from .reading import Graph
 

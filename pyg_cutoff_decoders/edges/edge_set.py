@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from ..inputs.graphs import read_lone_graph, read_types
+from ..inputs.indices import read_types
+from .containers import read_lone_graph
 
 T = TypeVar('T')
 

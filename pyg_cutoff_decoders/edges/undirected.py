@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..inputs.graphs import read_lone_graph
+from .containers import read_lone_graph
 from .keys import decode, encode, union
 
 

@@ -6,11 +6,11 @@
 import torch
 from torch import Tensor
 
-from ..kernels import walks
-from ..kernels.walks import Head
-from ..ops.paths import PathGraph
-from ..ops.sparse import SparseRows
-from .path_features import FEATURES, Lane, end_features, lane_weights
+from ...kernels import walks
+from ...kernels.walks import Head
+from ...ops.paths import PathGraph
+from ...ops.sparse import SparseRows
+from .features import FEATURES, Lane, end_features, lane_weights
 
 # Adamic-Adar's weights are no power of the degree, and are put in afterwards.
 _LANES = {

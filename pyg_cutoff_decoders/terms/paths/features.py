@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..kernels import walks
-from ..kernels.walks import (
+from ...kernels import walks
+from ...kernels.walks import (
     LANES,
     REVERSE,
     SOURCE_IN,

@@ -12,13 +12,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..kernels import walks
-from ..kernels.torch_backend.loss import softplus
-from ..kernels.torch_backend.paths import features
-from ..ops.lbfgs import minimize
-from ..ops.paths import PathGraph
-from .path_features import FEATURES, Lane, end_features, lane_weights
-from .path_term import lessened
+from ...kernels import walks
+from ...kernels.torch_backend.loss import softplus
+from ...kernels.torch_backend.paths import features
+from ...ops.lbfgs import minimize
+from ...ops.paths import PathGraph
+from .features import FEATURES, Lane, end_features, lane_weights
+from .term import lessened
 
 HIDDEN = 16
 #: The most edges in a fit, and the fewest non-edges.

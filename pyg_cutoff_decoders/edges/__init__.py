@@ -1,0 +1,1 @@
+"""Graphs: the one value that holds them, and the containers they come in."""

@@ -1,0 +1,1 @@
+"""The term that counts the short paths between two nodes."""
