@@ -182,20 +182,36 @@ class FactorDecoder(InnerProductDecoder):
         index = check_edge_index(edge_index, 'edge_index', src)
         if self.has_sparse_term:
             index = from_the_start(index, src, dst)
+        logits = self.pair_logits(src, dst, index, batch, self.backend)
+        return edge_output(logits, src, sigmoid)
+
+    def pair_logits(
+        self,
+        src: Tensor,
+        dst: Tensor | None,
+        index: Tensor,
+        batch: Tensor | None,
+        backend: str,
+    ) -> Tensor:
+        r"""Returns the logits of the pairs in :obj:`index`, in at least
+        float32 and with any sparse term. The arguments must have been checked.
+
+        :meta private:
+        """
         used = index
         if not torch.jit.is_scripting():
             if dst is None and not torch.compiler.is_compiling():
-                # So that every form of the edges gives the same bits.
-                direct = self.direct_logits(src, index.contiguous())
-                if direct is not None:
-                    return edge_output(direct, src, sigmoid)
+                if backend == self.backend:
+                    direct = self.direct_logits(src, index.contiguous())
+                    if direct is not None:
+                        return direct
             if self.row_wise and not self.factors_in_place:
                 src, dst, used = _keep_used_rows(src, dst, index)
         factors = self.pair_factors(src, dst, batch)
-        logits = score_edges(factors, used, self.backend)
+        logits = score_edges(factors, used, backend)
         if self.has_sparse_term:
             logits = self.add_sparse_term(logits, index)
-        return edge_output(logits, src, sigmoid)
+        return logits
 
     def forward_all(self, z: Embedding, sigmoid: bool = True) -> Tensor:
         r"""Decodes :obj:`z` into a dense matrix of probabilities.
