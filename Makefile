@@ -3,8 +3,10 @@ BIN := .venv/bin
 # The interpreter for `make gpu`: one that already has a CUDA build of torch.
 GPU_PYTHON ?= $(PYTHON)
 TRITONS ?= 3.0.0 3.1.0 3.2.0 3.3.1 3.4.0 3.5.1 3.6.0 3.7.1 3.8.0 3.9.0
+SPARSE_PACKAGES := python=3.11 pytorch_sparse=0.6.18 'pytorch=2.8.*=cpu*' pytorch_geometric 'numba<0.69' \
+	scipy networkx pandas scikit-learn matplotlib-base pytest hypothesis
 
-.PHONY: demo test lint docs gpu gpu-builds test-oldest
+.PHONY: demo test lint docs gpu gpu-builds test-oldest test-sparse
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -45,6 +47,17 @@ test-oldest:
 	test "$$(.venv/oldest/bin/pip freeze | grep -cxFf oldest.txt)" = "$$(grep -c == oldest.txt)"
 	.venv/oldest/bin/pip install --quiet -c oldest.txt '.[test]'
 	OMP_NUM_THREADS=1 .venv/oldest/bin/pytest -n 2 -k 'not triton'
+
+# PyPI has no wheel of torch-sparse, and conda-forge has one. This runs the
+# tests that have `torch_sparse` or `SparseTensor` in their names.
+test-sparse: .venv/sparse/installed
+	.venv/sparse/bin/python -c 'import torch_sparse'
+	OMP_NUM_THREADS=1 .venv/sparse/bin/python -m pytest -k 'torch_sparse or SparseTensor' $$(grep -lE 'torch_sparse|SparseTensor' tests/test_*.py)
+
+.venv/sparse/installed:
+	@command -v micromamba >/dev/null || { echo "make test-sparse needs micromamba, which is not on the PATH: see https://mamba.readthedocs.io" >&2; exit 1; }
+	micromamba create --quiet --yes --prefix $(CURDIR)/.venv/sparse --override-channels --channel conda-forge $(SPARSE_PACKAGES)
+	touch $@
 
 gpu:
 	$(GPU_PYTHON) -c 'import torch; torch.zeros(1, device="cuda")'
