@@ -111,9 +111,13 @@ def counts(report):
     )
 
 
-def dense_ranks(logits, allowed, links):
-    i, j = links
-    rivals = allowed[i].scatter(1, j[:, None], False)
+def dense_ranks(logits, allowed, links, undirected=False):
+    """The links do not compete with each other."""
+    (i, j), allowed = links, allowed.clone()
+    allowed[i, j] = False
+    if undirected:
+        allowed[j, i] = False
+    rivals = allowed[i]
     gap = logits[i] - logits[i, j, None]
     return 1 + (rivals * ((gap > 0) + (gap == 0) / 2)).sum(dim=1)
 

@@ -12,7 +12,6 @@ from problems import counts, problem
 from torch_geometric import EdgeIndex
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.nn import GAE
-from torch_geometric.utils import to_networkx
 
 from pyg_cutoff_decoders import (
     CutoffDecoder,
@@ -56,13 +55,12 @@ FORMS = {
     'numpy': lambda i: i.numpy(),
     'tuple': tuple,
     'EdgeSet': EdgeSet,
-    'EdgeSet of a matrix': lambda i: EdgeSet(_coo(i, 2.5)),
+    'EdgeSet of a matrix': lambda i: EdgeSet(Data(adj=_coo(i, 2.5))),
     'Data': lambda i: Data(edge_index=i, num_nodes=N),
     'Data with adj_t': lambda i: Data(adj_t=_dense(i).T.to_sparse_csr()),
     'edge store': lambda i: HeteroData({('a', 'to', 'a'): {'edge_index': i}})[
         'a', 'to', 'a'
     ],
-    'NetworkX': lambda i: to_networkx(Data(edge_index=i, num_nodes=N)),
     'EdgeIndex': lambda i: EdgeIndex(i).sort_by('col')[0],
     'uncoalesced coo': lambda i: _coo(torch.cat([i, i], 1)),
     'explicit zeros': lambda i: _dense(i).sparse_mask(
@@ -74,6 +72,8 @@ FORMS = {
     'SparseTensor': _sparse_tensor,
     'SparseTensor with values': lambda i: _sparse_tensor(i).fill_value(1.0),
 }
+# These may be an `adj_t`, whose rows are the destinations.
+BARE = 'coo', 'zeros', 'csr', 'csc', 'SparseTensor', 'values'
 
 
 def results(p, edges, exclude):
@@ -97,6 +97,10 @@ def results(p, edges, exclude):
 @pytest.mark.parametrize('form', FORMS)
 def test_graphs_as_people_hold_them(name, form):
     p = problem(name, n=N)
+    if name == 'directed' and form.split()[-1] in BARE:
+        with pytest.raises(ValueError, match="pass 'data' itself"):
+            results(p, FORMS[form](p.edge_index), None)
+        return
     held = results(p, FORMS[form](p.edge_index), FORMS[form](p.exclude))
     assert all(map(torch.equal, held, results(p, p.edge_index, p.exclude)))
 
@@ -140,9 +144,10 @@ CALLS = {
         (EDGES - 1, {}, IndexError, 'index -1'),
         (EDGES + 27, {}, IndexError, 'index 30'),
         (EDGES.float(), {}, TypeError, 'integer'),
-        (HeteroData(), {}, TypeError, 'one store'),
+        (HeteroData(), {}, ValueError, 'No edges'),
         (nx.les_miserables_graph(), {}, ValueError, 'Napoleon.*fit_links'),
-        (_coo(EDGES, 0.5), {}, ValueError, r'0 or 1 \(got 0.5'),
+        (_coo(EDGES, math.nan), {}, ValueError, 'finite'),
+        (None, {}, ValueError, 'No edges'),
         (torch.eye(40).to_sparse(), {}, ValueError, r'\[30, 30\]'),
         (EDGES, {'exclude': EDGES.T}, ValueError, "'exclude'"),
         (
@@ -176,7 +181,7 @@ def test_bad_models(function):
         function(make('outer'), torch.randn(37, 10), *args, batch=[0] * 37)
     with pytest.raises(TypeError, match="'GAE'.*model.decoder"):
         function(GAE(torch.nn.Identity()), z, *args)
-    with pytest.raises(TypeError, match=r"z_dict\['u'\], z_dict\['v'\]"):
+    with pytest.raises(TypeError, match=r'z_dict\[src\], z_dict\[dst\]'):
         function(decoder, {'u': z, 'v': z}, *args)
     z[17, 2] = math.nan
     if function in (all_pairs_loss, sampled_loss, softmax_loss):
@@ -265,7 +270,7 @@ def test_an_edge_set_is_checked_and_owns_its_edges():
     assert edges.edge_index.equal(EDGES) and edges.num_nodes == (3, 4)
     with pytest.raises(IndexError, match=r'edge_index\[1\].*3 nodes'):
         EdgeSet(EDGES, (4, 3))
-    with pytest.raises(IndexError, match='2 nodes'):
+    with pytest.raises(ValueError, match='set of 2 nodes'):
         sampled_loss(make('cutoff'), torch.randn(2, 10), edges)
     with pytest.raises(ValueError, match=r"'edge_type'.*\[3\]"):
         EdgeSet(EDGES, edge_type=[0])

@@ -75,7 +75,7 @@ def check(p, decoder, side, chosen=None, **options):
     assert found.mrr == pytest.approx(float((1 / ranks).mean()))
     assert found.hits[5] == pytest.approx(float((ranks <= 5).float().mean()))
     view = views[wanted[0]]
-    if side == 'both' and p.unordered:
+    if side == 'both' and p.unordered and isinstance(decoder, torch.nn.Module):
         view = *view[:2], torch.cat([links, links.flip(0)], dim=1)
     elif side == 'both':  # The two sides are rows of their own.
         shift = links.new_tensor(p.logits.shape)[:, None]
@@ -107,6 +107,9 @@ def test_with_ties(kind, side, opaque, device):
         return (a[index[0]] * b[index[1]]).sum(dim=1, keepdim=True)
 
     decoder = product if opaque else p.decoder
+    if opaque and p.unordered:  # The graph has to say so.
+        both = torch.cat([p.exclude, p.exclude.flip(0)], dim=1)
+        p.options['exclude'] = both
     check(p, decoder, side)
     check(p, decoder, 'destination', torch.rand_like(p.logits[0]) < 0.5)
 

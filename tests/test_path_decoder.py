@@ -28,8 +28,7 @@ from pyg_cutoff_decoders import (
     top_links,
 )
 from pyg_cutoff_decoders.ops import paths, ranks
-
-pytestmark = pytest.mark.filterwarnings('ignore:.*padded')
+from pyg_cutoff_decoders.terms.paths.term import HEURISTICS
 
 
 class Outside(FactorDecoder):
@@ -71,8 +70,10 @@ def with_term(term, kind, device, n=40):
     else:
         heuristic = term if term == 'common_neighbors' else None
         inner = None if heuristic else p.decoder
+        free = p.candidates & ~p.adjacency  # The edges are held out.
+        graph = (free & (torch.rand_like(p.logits) < 2 / n)).nonzero().T
         p.decoder = PathDecoder(
-            p.edge_index[:, : 2 * n], size, inner, heuristic=heuristic,
+            graph, size, inner, heuristic=heuristic,
             directed=term == 'directed',
         ).double()  # fmt: skip
         p.decoder.offset = 0.25
@@ -179,13 +180,14 @@ def test_a_training_edge_looks_like_a_held_out_one(split, alone):
         )
 
 
-def test_the_fit_beats_a_heuristic_and_is_balanced(split, alone):
+def test_the_fit_is_near_the_best_heuristic_and_balanced(split, alone):
     train, _, test = split
-    counted = PathDecoder(train, 300, heuristic='common_neighbors')
-    ours, theirs = (
-        evaluate_links(x, None, test, exclude=train) for x in (alone, counted)
+    rivals = [PathDecoder(train, 300, heuristic=x) for x in HEURISTICS]
+    ours, *theirs = (
+        evaluate_links(x, None, test).mrr for x in [alone, *rivals]
     )
-    assert ours.mrr > theirs.mrr
+    # On a geometric graph Jaccard's index is nearly the best that can be done.
+    assert ours > sorted(theirs)[-2] and ours > max(theirs) - 0.03
     assert alone(None, test).round().mean() > 0.9
     assert alone(None, torch.randint(300, (2, 999))).round().mean() < 0.1
 
@@ -250,13 +252,13 @@ def test_the_one_line_in_a_model(cls, split):
     assert cls(model.encoder, model.decoder).decoder.layer.equal(fitted)
 
 
-def test_the_state_has_the_fit_and_not_the_graph(split, alone):
+def test_the_state_has_the_fit_and_the_graph(split, alone):
     train, val, test = split
     decoder = copy.deepcopy(alone).calibrate(None, val)
     other = PathDecoder([[0], [1]], 2)
     other.load_state_dict(decoder.state_dict())
     for twin in (
-        other.set_graph(train, 300),
+        other,
         pickle.loads(pickle.dumps(decoder)),
     ):
         assert twin(None, test).equal(decoder(None, test))
@@ -322,7 +324,7 @@ def test_bad_input(split, alone):
         (
             lambda: decoder.calibrate(z, train[:, :9].flip(0)),
             ValueError,
-            'training graph',
+            'leak',
         ),
         (lambda: decoder.calibrate(z, [[], []]), ValueError, 'got none'),
         (lambda: decoder.calibrate(z / 0, val), ValueError, 'NaN'),

@@ -10,7 +10,7 @@ from cases import close
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pyg_cutoff_decoders import PathDecoder
+from pyg_cutoff_decoders import EdgeSet, PathDecoder
 from pyg_cutoff_decoders.kernels import walks
 from pyg_cutoff_decoders.kernels.torch_backend.paths import head_logits
 from pyg_cutoff_decoders.ops import paths
@@ -69,44 +69,41 @@ def everything(graph):
     return torch.cartesian_prod(*map(torch.arange, graph.shape)).T
 
 
+@pytest.mark.parametrize('backend', ['numba', 'torch'])
 @pytest.mark.parametrize('kind', KINDS)
 @given(n=st.integers(1, 9), density=st.floats(0, 1), seed=st.integers(0, 99))
-def test_records_against_brute_force(kind, target, n, density, seed):
+def test_records_against_brute_force(kind, backend, n, density, seed):
     index, size, directed = random_graph(kind, n, density, seed)
-    graph = PathGraph(index, size, directed)
+    graph = PathGraph.of(EdgeSet(index, size), directed)
     pairs = everything(graph)
     expected = [brute_force(graph, index, *pair) for pair in pairs.T.tolist()]
-    graph = graph.to(target[1])
     weights = lane_weights(graph.levels, FEATURES[graph.kind].lanes)
-    found = graph.records(pairs.to(target[1]), weights, target[0]).cpu()
+    found = graph.records(pairs, weights, backend)
     if not directed:  # No feature reads these.
         found[:, [walks.SOURCE_IN, walks.TARGET_OUT]] = 0
     close(found, torch.tensor(expected, dtype=torch.float64), torch.float64)
 
 
+@pytest.mark.parametrize('backend', ['numba', 'torch'])
 @pytest.mark.parametrize('kind', KINDS)
 @pytest.mark.parametrize('back', [False, True])
 def test_rows_and_heads_against_the_twin(
-    kind, back, target, threads, monkeypatch
+    kind, back, backend, threads, monkeypatch
 ):
     threads(3)
     monkeypatch.setattr(paths, '_ROOM', 20_000)
     index, size, directed = random_graph(kind, 250, 0.01)
     hub = torch.stack([torch.full([120], 7), torch.arange(120)])
-    graph = PathGraph(torch.cat([index, hub], 1), size, directed).to(target[1])
-    spec, pairs = FEATURES[graph.kind], everything(graph).to(target[1])
+    graph = PathGraph.of(EdgeSet(torch.cat([index, hub], 1), size), directed)
+    spec, pairs = FEATURES[graph.kind], everything(graph)
     weights = lane_weights(graph.levels, spec.lanes)
     layers = torch.randn(5, len(spec.terms) + 1), torch.randn(4)
-    head = walks.Head(
-        *spec.table(pairs), *(x.double().to(target[1]) for x in layers)
-    )
+    head = walks.Head(*spec.table(pairs), *(x.double() for x in layers))
     records = graph.records(pairs, weights, 'torch')
     expected = head_logits(records, head), records[:, walks.JOINED] > 0
-    close(
-        graph.listed(pairs, weights, head, target[0]), expected, torch.float64
-    )
+    close(graph.listed(pairs, weights, head, backend), expected, torch.float64)
     for few in pairs[:, 100::997].split(1, dim=1):  # These ask the hub.
-        found = graph.listed(few, weights, head, target[0])[0]
+        found = graph.listed(few, weights, head, backend)[0]
         close(
             found, expected[0].view(graph.shape)[few[0], few[1]], torch.float64
         )
@@ -115,11 +112,9 @@ def test_rows_and_heads_against_the_twin(
         x.view(graph.shape).T if back else x.view(graph.shape)
         for x in expected
     ]
-    nodes = torch.randperm(len(wanted[0]), device=target[1])
+    nodes = torch.randperm(len(wanted[0]))
     while len(nodes) > 0:
-        ptr, column, *values = graph.rows(
-            nodes, back, weights, head, target[0]
-        )
+        ptr, column, *values = graph.rows(nodes, back, weights, head, backend)
         row, count = torch.repeat_interleave(ptr.diff()), len(ptr) - 1
         assert (row * 1000 + column).diff().min() > 0
         for found, whole in zip(values, wanted, strict=True):

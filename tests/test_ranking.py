@@ -1,12 +1,11 @@
-import warnings
-
 import pytest
 import torch
 from cases import Largest, close, make
 from problems import GRID, dense_ranks, problem, with_ties
+from torch_geometric.metrics import LinkPredRecall
 from torch_geometric.nn import InnerProductDecoder
 
-from pyg_cutoff_decoders import rank_links, top_links
+from pyg_cutoff_decoders import EdgeSet, rank_links, top_links
 from pyg_cutoff_decoders.functional import exact_matrix
 from pyg_cutoff_decoders.ops import ranks as ranks_module
 
@@ -14,28 +13,27 @@ STOCK = InnerProductDecoder()
 
 
 def check_top(p, backend, k, nodes=None):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter('always')
-        logits, index = top_links(
-            p.decoder, p.z, k, nodes=nodes, backend=backend, **p.options
-        )
+    logits, index = top_links(
+        p.decoder, p.z, k, nodes=nodes, backend=backend, **p.options
+    )
     scores = p.logits.detach().masked_fill(~p.allowed, -torch.inf)
     scores = scores if nodes is None else scores[nodes]
     best, expected = (
         x[:, :k] for x in scores.sort(descending=True, stable=True)
     )
     short = best.isinf()
-    assert index.equal(expected.masked_fill(short, -1))
+    assert index.equal(expected.masked_fill(short, scores.size(1)))
     assert logits.isinf().equal(short)
     close(logits[~short], best[~short])
-    assert any('padded' in str(w.message) for w in caught) == short.any()
 
 
 def check_ranks(p, backend):
     ranks = rank_links(
         p.decoder, p.z, p.edge_index, backend=backend, **p.options
     )
-    assert ranks.equal(dense_ranks(p.logits, p.allowed, p.edge_index))
+    assert ranks.equal(
+        dense_ranks(p.logits, p.allowed, p.edge_index, p.unordered)
+    )
 
 
 @pytest.mark.parametrize('name, kind', GRID)
@@ -73,30 +71,29 @@ def test_threads(threads):
 
 def test_more_links_than_nodes(target):
     z = torch.tensor([[1.0], [2.0], [3.0]], device=target[1])
-    with pytest.warns(UserWarning, match='3 of 3 nodes') as caught:
-        logits, index = top_links(STOCK, z, 5, backend=target[0])
-    assert caught[0].filename == __file__
-    assert index[0].tolist() == [2, 1, -1, -1, -1]
+    logits, index = top_links(STOCK, z, 5, backend=target[0])
+    assert index[0].tolist() == [2, 1, 3, 3, 3]
     assert logits[0].tolist() == [3, 2] + [-torch.inf] * 3
-    with pytest.warns(UserWarning):
-        assert (
-            top_links(STOCK, (z, z[:0]), 1, backend=target[0])[1].eq(-1).all()
-        )
+    assert top_links(STOCK, (z, z[:0]), 1, backend=target[0])[1].eq(0).all()
+    recall = LinkPredRecall(5)
+    recall.update(index[1:2], torch.tensor([[0, 0], [1, 2]]))
+    assert recall.compute() == 0.5
 
 
 @pytest.mark.parametrize('name, kind', [GRID[0], *GRID[-8:]])
 @pytest.mark.parametrize('mask', [False, True])
-@pytest.mark.filterwarnings('ignore:.*padded')
 def test_sides_and_candidates(name, kind, mask, target):
     p = problem(name, kind, target[1], 40)
     chosen = torch.rand(p.logits.size(1), device=target[1]) < 0.6
     options = p.options | {'backend': target[0]}
     args, links = (p.decoder, p.z), p.edge_index[:, :50]
     among = chosen if mask else chosen.nonzero()[:, 0].flip(0).tolist() * 2
-    ranks = rank_links(*args, links, side='both', candidates=among, **options)
+    ranks = rank_links(
+        *args, links, side='both', candidates=(None, among), **options
+    )
     expected = [
-        dense_ranks(p.logits, p.allowed & chosen, links),
-        dense_ranks(p.logits.T, p.allowed.T, links.flip(0)),
+        dense_ranks(p.logits, p.allowed & chosen, links, p.unordered),
+        dense_ranks(p.logits.T, p.allowed.T, links.flip(0), p.unordered),
     ]
     assert ranks.equal(torch.cat(expected))
     assert rank_links(*args, links, side='source', **options).equal(
@@ -108,15 +105,14 @@ def test_sides_and_candidates(name, kind, mask, target):
     ]:
         best, index = logits.masked_fill(~allowed, -torch.inf).topk(3)
         found = top_links(*args, 3, **more, **options)[1]
-        assert found.equal(index.masked_fill(best.isinf(), -1))
+        assert found.equal(index.masked_fill(best.isinf(), logits.size(1)))
 
 
 def test_no_candidates_and_no_links():
     z = torch.randn(5, 2)
     assert rank_links(STOCK, z, [[0], [1]], candidates=[]).tolist() == [1]
     assert rank_links(STOCK, z, [[], []], side='both').shape == (0,)
-    with pytest.warns(UserWarning, match='padded'):
-        assert top_links(STOCK, z, 1, candidates=[])[1].eq(-1).all()
+    assert top_links(STOCK, z, 1, candidates=[])[1].eq(5).all()
 
 
 def test_both_ends_of_a_directed_cycle():
@@ -138,9 +134,10 @@ def test_hubs_and_blocks_of_columns(kind, crowd, target, monkeypatch):
 
 def test_a_hub_is_one_row():
     z = torch.randn(100_000, 4).double()
-    links = torch.stack([torch.zeros(99_999).long(), torch.arange(1, 100_000)])
-    expected = (z[1:] @ z[0]).argsort(descending=True).argsort() + 1
-    assert rank_links(STOCK, z, links).equal(expected.double())
+    links = torch.stack([torch.zeros(50_000), torch.arange(1, 50_001)]).long()
+    rivals = (z[50_001:] @ z[0]).sort().values
+    above = len(rivals) - torch.searchsorted(rivals, z[1:50_001] @ z[0])
+    assert rank_links(STOCK, z, links).equal(1 + above.double())
 
 
 @pytest.mark.parametrize('name', ['cutoff', 'banded'])
@@ -152,8 +149,19 @@ def test_one_query_copies_no_whole_z(name):
     assert rank.tolist() == [3] and largest.size < z.numel() / 4
 
 
-def test_one_tensor_twice_is_bipartite_and_says_so():
-    z = torch.eye(3)
-    with pytest.warns(UserWarning, match='suggested to itself') as caught:
-        assert top_links(STOCK, (z, z), 1)[1].tolist() == [[0], [1], [2]]
-    assert caught[0].filename == __file__
+def test_one_tensor_twice_is_one_set_of_nodes():
+    z = torch.tensor([[3.0, 0], [2, 1], [0, 1]])
+    assert top_links(STOCK, (z, z), 1)[1].tolist() == [[1], [0], [1]]
+    says_so = EdgeSet([[], []], 3)
+    best = top_links(STOCK, (z, z.clone()), 1, exclude=says_so)[1]
+    assert best.tolist() == [[1], [0], [1]]
+    assert top_links(STOCK, (z, z.clone()), 1)[1].tolist() == [[0], [0], [1]]
+
+
+def test_candidates_are_of_the_side_that_is_ranked():
+    z, link = torch.tensor([[2.0], [1], [4], [3]]), [[0], [2]]
+    assert rank_links(STOCK, z, link, side='source', candidates=[0, 1]) == 1
+    both = rank_links(STOCK, z, link, side='both', candidates=([3], [1]))
+    assert both.tolist() == [1, 2]
+    with pytest.raises(ValueError, match='must be a pair'):
+        rank_links(STOCK, z, link, side='both', candidates=[0, 1])

@@ -236,7 +236,7 @@ class Triples:
         self.z, self.index, self.types = inputs(device, 20, m, 60)
         self.twin, self.z64, self.logits = formula(self.decoder, self.z)
         _, index, types = inputs(device, 20, m, 200)
-        self.known = Data(edge_index=index, edge_type=types, num_nodes=20)
+        self.known = Data(edge_index=index, edge_type=types)
         self.exclude = inputs(device, 20, m, 9)[1]
         self.is_link = self.mask(self.index, self.types)
         self.is_known, self.excluded = (
@@ -289,7 +289,7 @@ def test_filtered_ranks(form, m, target):
             assert found.ranks.equal(p.ranks(~gone & ~p.is_link))
     found = package.top_links(
         p.decoder, p.z, 2, nodes=p.index[0], edge_type=p.types,
-        exclude=EdgeSet(p.known, (20, m or 20)), backend=target[0],
+        exclude=EdgeSet(p.known, (20, m) if m else 20), backend=target[0],
     )  # fmt: skip
     best = p.logits.masked_fill(p.is_known, -math.inf)[
         p.types, p.index[0]

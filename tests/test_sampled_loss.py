@@ -18,10 +18,10 @@ STOCK = InnerProductDecoder()
 
 
 def watch_links(monkeypatch, seen):
-    first = logit_matrix.LogitMatrix.direct_logits  # Is offered all of them.
+    first = logit_matrix.LogitMatrix.logits
     monkeypatch.setattr(
         logit_matrix.LogitMatrix,
-        'direct_logits',
+        'logits',
         lambda *a: seen.append(a[0].space.ids(a[1])) or first(*a),
     )
 
@@ -150,6 +150,5 @@ def test_a_mini_batch_wants_known_and_not_exclude():
     loss = sampled_loss(STOCK, z, edges[:, :32], edges[:, 32:], known=edges)
     assert loss.item() == pytest.approx(math.log(2))
     for function in sampled_loss, softmax_loss, all_pairs_loss:
-        with pytest.warns(UserWarning, match="as 'known'") as caught:
+        with pytest.raises(ValueError, match="as 'known'"):
             function(STOCK, z, edges[:, :32], exclude=edges)
-        assert caught[0].filename == __file__

@@ -1,166 +1,327 @@
-"""Graphs as people hold them."""
+"""The one place that knows the containers in which people hold graphs.
 
-import warnings
-from numbers import Integral
-from typing import Any, NamedTuple
+A reader returns what its container states, under the names of the fields of
+:class:`EdgeSet`. Nothing is checked against anything else here.
+"""
+
+from collections.abc import Iterator
+from numbers import Real
+from typing import Any
 
 import networkx as nx
 import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
-from torch_geometric.data import Data, HeteroData
+from torch_geometric.data import Batch, Data, HeteroData, TemporalData
 from torch_geometric.data.storage import EdgeStorage
 from torch_geometric.typing import SparseTensor
 
-from ..inputs.checks import check_count, check_edge_index, check_range
-from ..inputs.indices import MAX_NODES, read_flags
+from ..inputs.checks import as_indices
+
+Fields = dict[str, Any]
 
 
-class Held(NamedTuple):
-    """What a container says about its graph. Nothing is checked yet."""
-
-    #: Anything that :func:`check_edge_index` takes.
-    index: Any
-    #: A matrix's values, and its shape, which must fit the embeddings.
-    values: Tensor | None = None
-    shape: tuple[int, ...] | None = None
-    #: The number of nodes, or of sources and of destinations.
-    num_nodes: Any = None
-
-
-def unwrap(graph: Any, name: str) -> Held:
-    """The one place that knows the containers."""
-    if isinstance(graph, Held):
-        return graph
+def read_container(graph: Any, name: str, labels: Any = None) -> Fields:
+    """Returns the edges of ``graph``, and what it states about them. A
+    NetworkX graph is numbered by ``labels``, if those are given."""
     if type(graph) is Tensor and graph.layout == torch.strided:
-        return Held(graph)
-    if isinstance(graph, HeteroData):
-        example = next(iter(graph.edge_types), ('user', 'rates', 'movie'))
-        raise TypeError(
-            f"'{name}' must have one type of edge (got a 'HeteroData'); pass "
-            f"one store, as in data[{str(example)[1:-1]}], or 'data."
-            f"to_homogeneous()'"
-        )
+        return {'edge_index': graph}
+    if isinstance(graph, TemporalData):
+        index = graph.src, graph.dst
+        found = _attributes(graph._store, len(graph.src), name)
+        return found | {'edge_index': index, 'directed': True}
     if isinstance(graph, (Data, EdgeStorage)):
-        return _from_pyg(graph, name)
+        return _read_store(graph, name)
+    if isinstance(graph, nx.reportviews.OutEdgeView):
+        graph = graph._graph
     if isinstance(graph, nx.Graph):
-        return _from_networkx(graph, name)
+        return _read_networkx(graph, name, labels)
     if isinstance(graph, EdgeIndex):
-        stated = max(filter(None, graph.sparse_size()), default=None)
-        return Held(graph, num_nodes=stated)
-    if isinstance(graph, SparseTensor):
-        row, col, value = graph.coo()
-        return Held(torch.stack([row, col]), value, tuple(graph.sizes()))
-    if isinstance(graph, Tensor) and graph.layout != torch.strided:
-        # Not coalesced, which would add a repeated edge's ones together.
-        coo = graph.detach().to_sparse_coo()
-        return Held(coo._indices(), coo._values(), tuple(coo.shape))
-    if hasattr(graph, 'tocoo'):  # SciPy's.
-        coo = graph.tocoo()
+        n, m = graph.sparse_size()
+        return {'edge_index': graph} | ({} if None in (n, m) else _shape(n, m))
+    if (entries := matrix_entries(graph, name)) is not None:
+        return _read_matrix(*entries, hasattr(graph, 'tocoo'))
+    if graph is None:
+        raise _no_edges(name, 'None')
+    return {'edge_index': graph}
+
+
+def _no_edges(name: str, got: str) -> ValueError:
+    return ValueError(
+        f"No edges were given as '{name}' (got {got}); pass an 'edge_index', "
+        f"or a 'Data' that has one or an 'adj_t'"
+    )
+
+
+def _shape(n: int, m: int) -> Fields:
+    # A square matrix can be of one set of nodes or of two.
+    return {'stated_size': (n, m), 'bipartite': None if n == m else True}
+
+
+def matrix_entries(
+    matrix: Any, name: str
+) -> tuple[Tensor, Tensor | None, tuple[int, int]] | None:
+    """Returns the stored entries of a sparse matrix as their ``[2, E]``
+    indices, their values and the shape. Anything else gives ``None``."""
+    if isinstance(matrix, SparseTensor):
+        row, column, values = matrix.coo()
+        index, shape = torch.stack([row, column]), matrix.sparse_sizes()
+    elif isinstance(matrix, Tensor) and matrix.layout != torch.strided:
+        # Coalescing would add the values of a repeated edge together.
+        coo = matrix.detach().to_sparse_coo()
+        index, values = coo._indices(), coo._values()
+        shape = coo.shape[: len(index)]
+    elif hasattr(matrix, 'tocoo'):  # SciPy's.
+        coo = matrix.tocoo()
+        index = torch.from_numpy(np.stack([coo.row, coo.col])).long()
         values = torch.from_numpy(coo.data.astype(np.float64))
-        return Held(np.stack([coo.row, coo.col]), values, coo.shape)
-    if hasattr(graph, 'edge_index'):  # An `EdgeSet`, or a loader's batch.
-        stated = getattr(graph, 'num_nodes', None)
-        return Held(graph.edge_index, num_nodes=stated)
-    return Held(graph)
-
-
-def _from_pyg(store: Any, name: str) -> Held:
-    if store.get('edge_index') is not None:
-        held = unwrap(store.edge_index, name)
-    elif 'adj_t' in store:
-        index, values, shape, _ = unwrap(store.adj_t, name)
-        held = Held(index.flip(0), values, shape and shape[::-1])
+        shape = coo.shape
     else:
-        held = unwrap(store.get('adj', [[], []]), name)
-    with warnings.catch_warnings():  # PyG warns when it has to count.
-        warnings.simplefilter('ignore')
-        if isinstance(store, Data):
-            return held._replace(num_nodes=store.num_nodes)
-        if store._parent() is None:  # It outlived its `HeteroData`.
-            return held
-        size = store.size()
-    return held._replace(num_nodes=size if store.is_bipartite() else size[0])
+        return None
+    if len(shape) != 2:
+        raise ValueError(
+            f"A sparse '{name}' must have two sparse dimensions (got "
+            f'{len(shape)})'
+        )
+    values = None if values is None else values.detach()
+    return index, values, (shape[0], shape[1])
 
 
-def _from_networkx(graph: Any, name: str) -> Held:
-    n = len(graph)
-    for node in graph:
-        if not isinstance(node, Integral) or not 0 <= int(node) < n:
+def _are_types(values: Tensor) -> bool:
+    """Whether a matrix holds edge types, which are integers from 0, as after
+    ``ToSparseTensor(attr='edge_type')``."""
+    if values.is_floating_point() or values.dtype == torch.bool:
+        return False
+    return len(values) > 0 and bool(values.min() == 0)
+
+
+def _read_matrix(
+    index: Tensor, values: Tensor | None, shape: tuple[int, int], scipy: bool
+) -> Fields:
+    # PyG's `adj_t` has the sources as columns, and looks like any other.
+    unclear = not scipy and shape[0] == shape[1]
+    found = {'edge_index': index, 'may_be_transposed': unclear}
+    if values is not None and values.dim() == 1:
+        if _are_types(values):
+            found['edge_type'] = values
+        else:
+            stored = values != 0
+            found['edge_index'] = index[:, stored]
+            if not (values[stored] == 1).all():
+                found['edge_weight'] = values[stored]
+    return found | _shape(*shape)
+
+
+def _read_store(graph: Any, name: str) -> Fields:
+    store = graph._store if isinstance(graph, Data) else graph
+    key = next(
+        (
+            x
+            for x in ('edge_index', 'adj_t', 'adj')
+            if store.get(x) is not None
+        ),
+        None,
+    )
+    nodes = _read_nodes(graph)
+    if key is None:
+        if labelled_pairs(graph, name) is None:
+            raise _no_edges(name, _describe(graph))
+        return nodes | {'edge_index': [[], []]}
+    if (entries := matrix_entries(store[key], name)) is None:
+        found = {'edge_index': store[key]}
+        if isinstance(store[key], EdgeIndex):
+            found = read_container(store[key], name)
+        count = np.shape(store[key][0])[-1] if len(store[key]) else 0
+        return found | _attributes(store, count, name) | nodes
+
+    index, values, shape = entries
+    if key == 'adj_t':
+        index, shape = index.flip(0), shape[::-1]
+    # Making the matrix can merge edges, and the attributes then fit no edge.
+    found = _attributes(store, index.size(1), None)
+    if values is not None and values.dim() == 1:
+        if _are_types(values):
+            found.setdefault('edge_type', values)
+        elif not (values == 1).all():
+            # The values may be types here too, so a stored 0 is an edge.
+            found['edge_weight'] = values.masked_fill(values == 0, 1)
+    if None in nodes.get('stated_size', [None]):
+        nodes = _shape(*shape) | nodes | {'stated_size': shape}
+    return found | nodes | {'edge_index': index}
+
+
+def _describe(graph: Any) -> str:
+    if isinstance(graph, Data):
+        return f"a 'Data' with the keys {sorted(graph.keys())}"
+    parent = graph._parent()
+    types = [] if parent is None else parent.edge_items()
+    filled = [kind for kind, store in types if len(store) > 0]
+    return f'the empty edge type {graph._key}, beside {filled}'
+
+
+def _attributes(store: Any, count: int, name: str | None) -> Fields:
+    """Returns the types, weights and times of ``count`` edges. One of the
+    wrong length is an error, unless ``name`` is ``None``."""
+    found = {}
+    for key in 'edge_type', 'edge_weight':
+        if (value := store.get(key)) is None:
+            continue
+        if np.shape(value) in ((count,), (count, 1)):
+            found[key] = value[:, 0] if np.ndim(value) == 2 else value
+        elif name is not None and np.shape(value)[:1] != (count,):
             raise ValueError(
-                f"The nodes of a NetworkX '{name}' must be 0 to {n - 1} (got "
-                f"{node!r}); 'fit_links' takes any labels, and 'networkx."
-                f"convert_node_labels_to_integers' numbers them"
+                f"'{name}.{key}' must have shape [{count}], one entry for "
+                f'each edge (got {list(np.shape(value))})'
             )
-    index = np.array(list(graph.edges()), np.int64).reshape(-1, 2).T
+    for key in 'edge_time', 'time', 't':
+        value = store.get(key)
+        if value is not None and np.shape(value) == (count,):
+            # PyG gives nodes a `time` too, and prefers that reading.
+            if key == 'edge_time' or _count_nodes(store) != count:
+                return found | {'time': value}
+    return found
+
+
+def _count_nodes(store: Any) -> int | None:
+    """Returns the nodes that a store states, and not PyG's guess of them."""
+    if not hasattr(type(store), 'can_infer_num_nodes'):
+        return None
+    known = {'num_nodes', 'x', 'pos', 'batch', 'n_id', 'tf', 'feat'}
+    stated = any(key in known or 'node' in key for key in store.keys())
+    return store.num_nodes if stated else None
+
+
+def _node_stores(graph: Any) -> tuple[Any, list[Any]]:
+    """Returns the whole container, and the stores of the two ends."""
+    if isinstance(graph, Data):
+        return graph, [graph._store] * 2
+    parent = graph._parent()  # A store can outlive its `HeteroData`.
+    stores = {} if parent is None else dict(parent.node_items())
+    return parent, [stores.get(kind, {}) for kind in graph._key[::2]]
+
+
+def _read_nodes(graph: Any) -> Fields:
+    whole, stores = _node_stores(graph)
+    found: Fields = {}
+    if any(size := tuple(map(_count_nodes, stores))):
+        found = {'stated_size': size, 'bipartite': False}
+    if isinstance(graph, EdgeStorage):
+        found['bipartite'] = graph.is_bipartite()
+    for field, key in ('node_ids', 'n_id'), ('batch', 'batch'):
+        ends = tuple(store.get(key) for store in stores)
+        if all(end is not None for end in ends):
+            found[field] = ends if found.get('bipartite') else ends[0]
+    if not isinstance(whole, Batch):  # A loader's `batch` numbers its seeds.
+        found.pop('batch', None)
+    return found
+
+
+def _read_networkx(graph: Any, name: str, labels: Any) -> Fields:
+    if labels is None and set(graph) != set(range(len(graph))):
+        labels = list(graph)
+    ids = {x: k for k, x in enumerate(labels or range(len(graph)))}
+    rows = list(graph.edges(data='weight'))
+    try:
+        pairs = [(ids[u], ids[v]) for u, v, _ in rows]
+    except KeyError as error:
+        raise ValueError(
+            f"'{name}' has the node {error}, which the other graph of this "
+            f'call lacks; give both the same nodes'
+        ) from None
+    index = np.array(pairs, np.int64).reshape(-1, 2).T
+    order = np.arange(len(rows))
     if not graph.is_directed():
-        index = np.concatenate([index, index[::-1, index[0] != index[1]]], 1)
-    return Held(index, num_nodes=n)
+        proper = index[0] != index[1]
+        index = np.concatenate([index, index[::-1, proper]], axis=1)
+        order = np.concatenate([order, order[proper]])
+    found = {
+        'edge_index': index,
+        'stated_size': (len(ids), len(ids)),
+        'bipartite': False,
+        'directed': graph.is_directed(),
+        'labels': labels,
+    }
+    if any(weight is not None for *_, weight in rows):
+        for u, v, weight in rows:
+            if weight is not None and not isinstance(weight, Real):
+                raise TypeError(
+                    f"The weights of '{name}' must be numbers (got {weight!r} "
+                    f"on the edge {(u, v)}); convert them with 'float'"
+                )
+        weights = [1 if weight is None else weight for *_, weight in rows]
+        found['edge_weight'] = np.array(weights, np.float64)[order]
+    return found
 
 
-def read_edges(
-    graph: Any, name: str, n: int, m: int, z: Tensor, weighted: bool = False
-) -> Tensor:
-    """The listed pairs as a ``[2, E]`` tensor in range, on ``z``'s device.
-    A matrix holds zeros and ones, or any values if it may be ``weighted``."""
-    index, values, shape, _ = unwrap(graph, name)
-    if shape is not None and (len(shape) != 2 or shape[0] > n or shape[1] > m):
-        raise ValueError(
-            f"A sparse '{name}' must have shape [{n}, {m}], with sources "
-            f"as rows (got {list(shape)}); transpose PyG's 'adj_t'"
+def is_networkx(graph: Any) -> bool:
+    return isinstance(graph, (nx.Graph, nx.reportviews.OutEdgeView))
+
+
+def read_types_of(graph: Any) -> tuple[dict[str, Any], dict[Any, Any]] | None:
+    """Returns the node stores and the edge stores of a ``HeteroData``, by
+    type. Anything else gives ``None``."""
+    if not isinstance(graph, HeteroData):
+        return None
+    nodes = {
+        kind: {'size': _count_nodes(store), 'batch': store.get('batch')}
+        for kind, store in graph.node_items()
+    }
+    if not isinstance(graph, Batch):
+        nodes = {kind: x | {'batch': None} for kind, x in nodes.items()}
+    return nodes, {k: x for k, x in graph.edge_items() if len(x) > 0}
+
+
+def reverse_stores(graph: Any) -> Iterator[tuple[Any, Any]]:
+    """Yields each edge store of ``graph``, beside each other store of its
+    ``HeteroData`` that joins the same node types the other way."""
+    stores = graph.edge_stores if isinstance(graph, HeteroData) else [graph]
+    for store in stores:
+        if type(store) is EdgeStorage and store._parent() is not None:
+            for kind, other in store._parent().edge_items():
+                if kind != store._key and kind[::-2] == store._key[::2]:
+                    if len(other) > 0:
+                        yield store, other
+
+
+def labelled_pairs(graph: Any, name: str, positive: bool = True) -> Any:
+    """Returns the links, or the negatives, that a split or a batch of a link
+    loader is labelled with. A graph that is neither gives ``None``."""
+    if not isinstance(graph, (Data, EdgeStorage)):
+        return None
+    store = graph._store if isinstance(graph, Data) else graph
+    if (index := store.get('pos_edge_label_index')) is not None:
+        return (
+            index if positive else store.get('neg_edge_label_index', [[], []])
         )
-    index = check_edge_index(index, name, z)
-    if values is not None:
-        what = f"values of a sparse '{name}'"
-        kept = values != 0 if weighted else read_flags(values, what)
-        index = index[:, kept.to(index.device)]
-    check_range(index[0], f'{name}[0]', n)
-    check_range(index[1], f'{name}[1]', m)
-    return index
-
-
-def read_lone_graph(
-    graph: Any,
-    num_nodes: Any,
-    name: str = 'edge_index',
-    weighted: bool = False,
-) -> tuple[Tensor, int | tuple[int, int]]:
-    """A graph that comes without embeddings: its pairs as a ``[2, E]`` tensor,
-    and its number of nodes, which is a pair if it is bipartite."""
-    held = unwrap(graph, name)
-    size = held.num_nodes if num_nodes is None else num_nodes
-    if size is None and held.shape is not None and len(held.shape) == 2:
-        size = held.shape[0] if len(set(held.shape)) == 1 else held.shape
-    parts = (
-        held.index if isinstance(held.index, (tuple, list)) else [held.index]
-    )
-    device = next((x.device for x in parts if isinstance(x, Tensor)), 'cpu')
-    like = torch.empty(0, device=device)
-    held = held._replace(index=check_edge_index(held.index, name, like))
-    bipartite = isinstance(size, (tuple, list))
-    if bipartite and len(size) != 2:
+    if (index := store.get('edge_label_index')) is not None:
+        index = as_indices(index, name, index.device)
+        if (label := store.get('edge_label')) is None:
+            return index if positive else index[:, :0]
+        label = label.squeeze(1) if label.dim() == 2 else label
+        if label.shape != index.shape[1:]:
+            got = f'shape {list(label.shape)}'
+        elif (label == 0).any() and (label > 1).any():
+            # PyG shifts a data set's classes up only if it adds negatives.
+            got = 'both 0 and a value above 1'
+        else:
+            return index[:, (label > 0) == positive]
         raise ValueError(
-            f"'num_nodes' must be a number, or a pair of them for a bipartite "
-            f'graph (got {size})'
+            f"'{name}.edge_label' does not say which pairs are links (got "
+            f'{got}); pass the links as a tensor, such as '
+            f"'edge_label_index[:, edge_label > 0]'"
         )
-    sides = (
-        zip(size, held.index, strict=True)
-        if bipartite
-        else [(size, held.index)]
-    )
-    sizes = [_count_nodes(stated, ids, name) for stated, ids in sides]
-    index = read_edges(held, name, sizes[0], sizes[-1], like, weighted)
-    return index, (sizes[0], sizes[1]) if bipartite else sizes[0]
+    source, target = _node_stores(graph)[1]
+    if 'input_id' not in store or 'src_index' not in source:
+        return None
+    ends = target['dst_pos_index' if positive else 'dst_neg_index']
+    starts = source['src_index'].view(-1, *[1] * (ends.dim() - 1))
+    return torch.stack([starts.expand_as(ends), ends])
 
 
-def _count_nodes(stated: Any, ids: Tensor, name: str) -> int:
-    if stated is None:
-        stated = max(0, int(ids.max()) + 1) if ids.numel() else 0
-    if (n := check_count(stated, 'num_nodes', 0)) > MAX_NODES:
-        raise ValueError(
-            f"'num_nodes', or the largest index in '{name}', must be at "
-            f'most {MAX_NODES:,} (got {n:,}); number the nodes from 0, as '
-            f"'edge_index.unique(return_inverse=True)' does"
-        )
-    return n
+def read_edges(graph: Any, name: str, n: int, m: int, z: Tensor) -> Tensor:
+    from .edge_set import as_edge_set
+
+    edges = as_edge_set(graph, name).without_dislikes(undirected=False)
+    edges.check_direction(name)
+    return edges.index_within(name, n, m, z.device)

@@ -1,23 +1,34 @@
-"""A graph that is checked and sorted once."""
+"""The one value that holds a graph."""
 
 from collections.abc import Callable, Hashable
+from functools import cached_property
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from ..inputs.indices import read_types
-from .containers import read_lone_graph
+from ..inputs.checks import as_indices, check_count, check_range
+from ..inputs.indices import MAX_NODES
+from .keys import contains, encode, union
+from .reading import read_fields
 
 T = TypeVar('T')
 
+#: The fields that have an entry for each edge, beside ``edge_index``.
+ATTRIBUTES = 'edge_type', 'edge_weight', 'time'
+
 
 class EdgeSet:
-    r"""A graph that is checked and sorted once, for use in loops.
+    r"""A graph, with all that its container says about it.
 
-    It is accepted wherever a graph is, and gives the same results. It holds a
-    copy of the edges, in their order, and keeps what each function derives
-    from them. Under :obj:`batch` nothing is kept.
+    Every function turns the graph that it gets into one of these, so a
+    container means the same everywhere. Build one yourself to add types,
+    weights, times or a direction to bare edges. Use one in a loop too: it
+    keeps what each function sorts and derives from it, except under
+    :obj:`batch`.
+
+    It is immutable. It holds a copy of the edges in their order, with their
+    repeats.
 
     .. code-block:: python
 
@@ -27,56 +38,342 @@ class EdgeSet:
 
     Args:
         edge_index (torch.Tensor or Data): The graph, in any
-            :doc:`form </conventions>`. A sparse matrix means its non-zero
-            entries.
+            :doc:`form </conventions>`.
         num_nodes (int or (int, int), optional): The number of nodes, or of
             sources and of destinations. (default: what the graph states, or
             its largest index plus one)
-        edge_type (torch.Tensor, optional): The relation of each edge, of shape
-            :obj:`[E]`. (default: that of the graph, if it has one)
+        edge_type (torch.Tensor or int, optional): The relation of each edge,
+            of shape :obj:`[E]`, or of all. (default: that of the graph)
+        edge_weight (torch.Tensor, optional): The weight of each edge. A pair
+            whose weights add up to 0 or less is a *dislike*: it is known, and
+            it is no link. (default: that of the graph)
+        time (torch.Tensor, optional): The time of each edge.
+            (default: that of the graph)
+        directed (bool, optional): Whether an edge differs from its reverse.
+            (default: what the graph states)
     """
 
     #: The edges, of shape :obj:`[2, E]`. Do not edit them.
     edge_index: Tensor
     #: The relation of each edge, or :obj:`None`.
-    edge_type: Tensor | None
-    #: The number of nodes, or of sources and of destinations.
-    num_nodes: int | tuple[int, int]
+    edge_type: Tensor | None = None
+    #: The weight of each edge, or :obj:`None`.
+    edge_weight: Tensor | None = None
+    #: The time of each edge, in 64 bits, or :obj:`None`.
+    time: Tensor | None = None
+    #: Whether an edge differs from its reverse, or :obj:`None` if the graph
+    #: does not say.
+    directed: bool | None = None
+    #: The name of each relation, or :obj:`None`.
+    relations: list[Any] | None = None
+    #: The graph of each node of a :class:`~torch_geometric.data.Batch`.
+    batch: Any = None
+
+    # Whether the two ends are numbered apart, if the graph says.
+    bipartite: bool | None = None
+    # The numbers of sources and of destinations, where the graph says.
+    stated_size: tuple[int | None, int | None] = None, None
+    # The range of indices of each node type of a `HeteroData`.
+    node_types: dict[str, range] | None = None
+    # For a sampled subgraph, each node's index in the whole graph.
+    node_ids: Any = None
+    # Whether this was a square matrix whose rows may be the destinations.
+    may_be_transposed = False
+    # What was derived from the edges. Only a set that owns them keeps any.
+    _kept: dict[Hashable, tuple[tuple[Any, ...], Any]] | None = None
 
     def __init__(
-        self, edge_index: Any, num_nodes: Any = None, *, edge_type: Any = None
+        self,
+        edge_index: Any,
+        num_nodes: Any = None,
+        *,
+        edge_type: Any = None,
+        edge_weight: Any = None,
+        time: Any = None,
+        directed: bool | None = None,
     ) -> None:
-        if edge_type is None:
-            edge_type = getattr(edge_index, 'edge_type', None)
-        index, size = read_lone_graph(edge_index, num_nodes, weighted=True)
+        graph = as_edge_set(
+            edge_index,
+            'edge_index',
+            num_nodes,
+            edge_type=edge_type,
+            edge_weight=edge_weight,
+            time=time,
+            directed=directed,
+        )
+        vars(self).update(vars(graph.owned('edge_index')))
+
+    @classmethod
+    def of(cls, **fields: Any) -> 'EdgeSet':
+        """Returns a set with these fields, unchecked and without a copy.
+
+        :meta private:
+        """
+        self = object.__new__(cls)
+        vars(self).update(fields)
+        return self
+
+    def fields(self) -> dict[str, Any]:
+        """:meta private:"""
+        derived = ['_kept', 'num_nodes'] + ['labels'] * bool(self.node_types)
+        return {k: v for k, v in vars(self).items() if k not in derived}
+
+    def replace(self, **fields: Any) -> 'EdgeSet':
+        """Returns the set with other fields, which are not checked.
+
+        :meta private:
+        """
+        kept: Any = {} if self.is_prepared else None
+        size = {'stated_size': self.shape} if self.is_prepared else {}
+        return self.of(**self.fields() | size | {'_kept': kept} | fields)
+
+    def select(self, rows: Tensor | slice) -> 'EdgeSet':
+        """Returns some of the edges, with their attributes.
+
+        :meta private:
+        """
+        held = self._tensors().items()
+        return self.replace(**{k: x[..., rows] for k, x in held})
+
+    def _tensors(self) -> dict[str, Tensor]:
+        found = {x: getattr(self, x) for x in ('edge_index', *ATTRIBUTES)}
+        return {name: x for name, x in found.items() if x is not None}
+
+    def owned(self, name: str, device: Any = None) -> 'EdgeSet':
+        """Returns the set checked, and on a copy of the caller's tensors.
+
+        :meta private:
+        """
+        if self.is_prepared and device in (None, self.edge_index.device):
+            return self
+        for end, size in enumerate(self.shape):
+            if check_count(size, 'num_nodes', 0) > MAX_NODES:
+                raise ValueError(
+                    f"'num_nodes', or the largest index in '{name}', must be "
+                    f'at most {MAX_NODES:,} (got {size:,}); number the nodes '
+                    f"from 0, as 'edge_index.unique(return_inverse=True)' does"
+                )
+            check_range(self.edge_index[end], f'{name}[{end}]', size)
         with torch.inference_mode(False):  # Or training could not use it.
-            self.edge_index, self.num_nodes = index.clone(), size
-            if edge_type is not None:
-                shape = 'edge_type', index.size(1), index.device
-                edge_type = read_types(edge_type, *shape).clone()
-        self.edge_type = edge_type
-        self._kept: dict[Hashable, tuple[tuple[Any, ...], Any]] = {}
+            held = self._tensors().items()
+            copies = {k: x.to(device or x.device, copy=True) for k, x in held}
+        for key in 'edge_weight', 'time':
+            if key in copies:
+                _check_finite(copies[key], key)
+        return self.of(**self.fields() | copies, _kept={})
+
+    def index_within(
+        self, name: str, n: int, m: int, device: torch.device
+    ) -> Tensor:
+        """Returns ``edge_index`` on ``device``, if the graph fits among ``n``
+        sources and ``m`` destinations.
+
+        :meta private:
+        """
+        a, b = self.stated_size
+        if (a or 0) > n or (b or 0) > m:
+            raise ValueError(
+                f"'{name}' has the shape [{a}, {b}], which does not fit the "
+                f"[{n}, {m}] rows of 'z'; the sources come first, so take the "
+                f"edge type that points that way, or transpose a bare 'adj_t'"
+                f". Beside a loader's 'z', pass its whole batch as the links"
+            )
+        index = as_indices(self.edge_index, name, device)
+        if not self.is_prepared or self.shape[0] > n or self.shape[1] > m:
+            check_range(index[0], f'{name}[0]', n)
+            check_range(index[1], f'{name}[1]', m)
+        return index
+
+    @property
+    def is_prepared(self) -> bool:
+        """:meta private:"""
+        return self._kept is not None
+
+    @cached_property
+    def num_nodes(self) -> int | tuple[int, int]:
+        r"""The number of nodes, or of sources and of destinations."""
+        n, m = (
+            max(0, int(ids.max()) + 1 if len(ids) else 0)
+            if size is None
+            else size
+            for size, ids in zip(
+                self.stated_size, self.edge_index, strict=True
+            )
+        )
+        return (n, m) if self.bipartite else max(n, m)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of sources and of destinations.
+
+        :meta private:
+        """
+        size = self.num_nodes
+        return size if isinstance(size, tuple) else (size, size)
+
+    @cached_property
+    def labels(self) -> Any:
+        r"""The label of each node, a pair of such lists on a bipartite graph,
+        or :obj:`None` if the nodes are known by their indices."""
+        if self.node_types is None:
+            return None
+        types = self.node_types.items()
+        return [(kind, k) for kind, ids in types for k in range(len(ids))]
 
     def remember(
         self, key: Hashable, others: tuple[Any, ...], build: Callable[[], T]
     ) -> T:
-        """What ``build`` derives from this set and the ``others``. Each
-        ``key`` keeps its last result alone.
+        """Returns what ``build`` derives from this set and the ``others``.
+        Each ``key`` keeps its last result alone.
 
         :meta private:
         """
+        if self._kept is None:
+            return build()
         kept = self._kept.get(key)
         if kept is None or kept[0] != others:
             with torch.inference_mode(False):
                 kept = self._kept[key] = others, build()
         return kept[1]
 
+    def row_keys(self, undirected: bool, typed: bool = False) -> Tensor:
+        """Returns a number for each edge, which its repeats share. With
+        ``undirected`` its reverse shares it too.
+
+        :meta private:
+        """
+        (i, j), (n, m) = self.edge_index, self.shape
+        if undirected and not self.bipartite:
+            i, j = torch.minimum(i, j), torch.maximum(i, j)
+        if typed and self.edge_type is not None:
+            i = encode(self.edge_type, i, n)
+        return encode(i, j, m)
+
+    def pair_keys(self, undirected: bool) -> Tensor:
+        """Returns the sorted keys of the distinct pairs. With ``undirected``
+        each pair is there in both directions.
+
+        :meta private:
+        """
+        undirected = undirected and not self.bipartite
+
+        def build() -> Tensor:
+            (i, j), m = self.edge_index, self.shape[1]
+            reverse = [encode(j, i, m)] if undirected else []
+            return union(encode(i, j, m), *reverse)
+
+        return self.remember(('pair keys', undirected), (), build)
+
+    def has_reverse(self) -> Tensor:
+        """Returns whether each edge is listed in the other direction too.
+
+        :meta private:
+        """
+        i, j = self.edge_index
+        return contains(self.pair_keys(False), encode(j, i, self.shape[1]))
+
+    def is_undirected(self) -> bool:
+        """Returns whether the graph says that it is undirected, or else has
+        edges and lists them all in both directions.
+
+        :meta private:
+        """
+        if self.bipartite or self.directed is not None:
+            return not (self.bipartite or self.directed)
+        return self.remember(
+            'undirected',
+            (),
+            lambda: len(self) > 0 and bool(self.has_reverse().all()),
+        )
+
+    def without_dislikes(
+        self, undirected: bool, typed: bool = False
+    ) -> 'EdgeSet':
+        """Returns the edges of the pairs whose weights add up to over 0.
+
+        :meta private:
+        """
+        if (weight := self.edge_weight) is None:
+            return self
+        undirected = undirected or self.directed is False
+
+        def build() -> EdgeSet | None:
+            if (weight > 0).all():
+                return None  # A set that held itself would not be freed.
+            _check_finite(weight, 'edge_weight')
+            keys = self.row_keys(undirected, typed)
+            pairs, owner = keys.unique(return_inverse=True)
+            sums = weight.new_zeros(len(pairs)).index_add_(0, owner, weight)
+            return self.select((sums > 0)[owner])
+
+        liked = self.remember(('liked', undirected, typed), (), build)
+        return self if liked is None else liked
+
+    def check_direction(self, name: str) -> None:
+        """Raises if it is not known which way the edges point.
+
+        :meta private:
+        """
+        if self.may_be_transposed and self.directed is not False:
+            if self.bipartite or not self.has_reverse().all():
+                raise ValueError(
+                    f"'{name}' is a square sparse matrix that is not "
+                    f'symmetric, so its sources may be the rows or, as in '
+                    f"PyG's 'adj_t', the columns; pass 'data' itself, "
+                    f"'Data(adj_t=matrix)', or 'Data(adj=matrix)' for rows"
+                )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(
+            f"An 'EdgeSet' is immutable, so '{name}' cannot be set; build "
+            f"another, as in 'EdgeSet(edges, directed=True)'"
+        )
+
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {'_kept': {}}
+        return self.fields() | {'_kept': {} if self.is_prepared else None}
 
     def __len__(self) -> int:
         return self.edge_index.size(1)
 
     def __repr__(self) -> str:
-        typed = '' if self.edge_type is None else ', typed'
-        return f'EdgeSet({len(self)} edges, num_nodes={self.num_nodes}{typed})'
+        words = ['typed', 'weighted', 'timed']
+        shown = [
+            word
+            for word, key in zip(words, ATTRIBUTES, strict=True)
+            if getattr(self, key) is not None
+        ]
+        if self.directed is not None:
+            shown.append(f'directed={self.directed}')
+        parts = [f'{len(self)} edges', f'num_nodes={self.num_nodes}', *shown]
+        return f'EdgeSet({", ".join(parts)})'
+
+
+def _check_finite(values: Tensor, name: str) -> None:
+    if len(bad := (~values.isfinite()).nonzero()) > 0:
+        raise ValueError(
+            f"'{name}' must be finite (got {float(values[bad[0, 0]])} for "
+            f'edge {int(bad[0, 0])}); drop that edge, or fill in its value'
+        )
+
+
+def as_edge_set(
+    graph: Any,
+    name: str,
+    num_nodes: Any = None,
+    *,
+    like: EdgeSet | None = None,
+    **given: Any,
+) -> EdgeSet:
+    """Returns any graph as an :class:`EdgeSet`, without copying its tensors.
+
+    The arguments in ``given`` are those of that class, and win over what the
+    container states. The indices are not yet checked against any size. A
+    NetworkX graph is numbered as ``like`` is.
+    """
+    given = {key: value for key, value in given.items() if value is not None}
+    if not isinstance(graph, EdgeSet):
+        labels = None if like is None or like.bipartite else like.labels
+        return EdgeSet.of(**read_fields(graph, name, num_nodes, given, labels))
+    if num_nodes is None and not given:
+        return graph
+    return EdgeSet.of(**read_fields(graph.fields(), name, num_nodes, given))

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import InnerProductDecoder
 
+from ..edges.edge_set import EdgeSet
 from ..edges.keys import difference, union
 from ..inputs.checks import check_number
 from ..inputs.embeddings import Embedding
@@ -15,7 +16,8 @@ from ..ops.edge import score_edges
 from ..ops.factors import Factors
 from ..ops.loss import pair_sums
 from ..pairs.space import PairSpace
-from .logit_matrix import LogitMatrix, warn_if_all_excluded
+from .arguments import check_not_all_excluded, open_training
+from .logit_matrix import LogitMatrix
 
 
 @torch.compiler.disable
@@ -42,16 +44,19 @@ def all_pairs_loss(
     Args:
         decoder (FactorDecoder or InnerProductDecoder): The decoder.
         z (torch.Tensor): The embeddings, of shape :obj:`[N, channels]`.
-        edge_index (torch.Tensor): The edges, of shape :obj:`[2, E]`.
+        edge_index (torch.Tensor or Data): The training edges, of shape
+            :obj:`[2, E]`. A split stands for its labelled links.
         pos_weight (float or str, optional): :obj:`"balanced"` gives the mean
             over edges plus the mean over non-edges, which
             :meth:`GAE.recon_loss` estimates. A number gives the mean over
             pairs with edges so weighted, as in
             :class:`~torch.nn.BCEWithLogitsLoss`. (default: :obj:`"balanced"`)
-        known (torch.Tensor or EdgeSet, optional): Further edges, which count
-            neither as edges nor as non-edges. (default: :obj:`None`)
-        exclude (torch.Tensor, optional): Pairs to leave out, such as held-out
-            edges. (default: :obj:`None`)
+        known (torch.Tensor or EdgeSet, optional): Further training edges,
+            which count neither as edges nor as non-edges.
+            (default: :obj:`None`)
+        exclude (torch.Tensor, optional): Pairs to leave out. Held-out links
+            belong in neither argument: they would be the only non-edges that
+            the model is never taught to reject. (default: :obj:`None`)
         batch (torch.Tensor, optional): The graph of each node. The loss is
             taken for each graph. (default: :obj:`None`)
         reduction (str, optional): :obj:`"mean"`, :obj:`"sum"` or
@@ -81,20 +86,25 @@ def all_pairs_loss(
             f"'pos_weight' must be 'balanced' or a number (got {pos_weight!r})"
         )
     regularization = check_number(regularization, 'regularization', 0)
-    matrix = LogitMatrix(decoder, z, batch, backend)
+    matrix, links, known, exclude = open_training(
+        decoder, z, edge_index, 'edge_index', known, exclude, batch, backend,
+        open_with=LogitMatrix,
+    )  # fmt: skip
     matrix.refuse_sparse('all_pairs_loss')
     space, sweep = matrix.space, matrix.sweep(group=group, progress=progress)
-    graphs = [edge_index, known, exclude]
+    graphs = [links, exclude, *known]
     given, index, pairs, num_edges, num_others = space.prepared(
         'all pairs', graphs, lambda: _plan(space, *graphs)
     )
-    warn_if_all_excluded(given, index.size(1), 'edge_index')
+    check_not_all_excluded(given, index.size(1), 'edge_index')
     with torch.autocast(matrix.src.device.type, enabled=False):
-        factors = matrix.factors(matrix.structure())
-        left, right, taint = _quarantine(*factors, space)
+        structure = matrix.structure()
+        left, right, taint = _quarantine(*matrix.factors(structure), space)
         negative = pair_sums(left, right, space, pairs, sweep)
-        if (logits := matrix.direct_logits(index)) is None:
+        if space.batched or space.device != space.home:
             logits = score_edges(Factors(left, right), index, matrix.backend)
+        else:
+            logits = score_edges(structure, index, matrix.backend)
         positive = space.per_graph(softplus(-logits).double(), index[0])
         if isinstance(pos_weight, str):
             loss = positive / num_edges.clamp(min=1)
@@ -119,16 +129,18 @@ def all_pairs_loss(
 
 
 def _plan(
-    space: PairSpace, edge_index: Any, known: Any, exclude: Any
+    space: PairSpace, links: EdgeSet, exclude: EdgeSet | None, *known: EdgeSet
 ) -> tuple[int, Tensor, Pairs, Tensor, Tensor]:
     # How many edges were given, those that count, the non-edges, and how many
     # of the two each graph has.
-    given = space.keys(edge_index, 'edge_index')
+    given = space.keys(links, 'edge_index')
     edges = taken = given
-    if known is not None or exclude is not None:
+    if known or exclude is not None:
         excluded = space.keys(exclude, 'exclude')
         edges = difference(given, excluded)
-        taken = union(given, excluded, space.keys(known, 'known'))
+        taken = union(
+            given, excluded, *(space.keys(x, 'known') for x in known)
+        )
     counts = space.sizes(edges), space.num_pairs() - space.sizes(taken)
     index = torch.stack(space.split(edges))
     return len(given), index, space.pairs(taken), *counts

@@ -7,18 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..decoders.stock import has_factors
 from ..edges.keys import contains, union
-from ..inputs.checks import as_indices, check_count
-from ..inputs.embeddings import Embedding
-from ..pairs.queries import Queries, by_side, check_side
-from ..pairs.space import PairSpace
-from .callable_matrix import CallableMatrix
-from .exact_matrix import ExactMatrix
-from .logit_matrix import open_matrix
-from .ranking import read_candidates, to_ranks
+from ..inputs.checks import check_count
+from ..pairs.queries import check_side
+from .negatives import read_negatives
+from .ranker import Matrix, Ranker, open_held_out
+from .ranking import Ranked, rank_sides
 
-Matrix = ExactMatrix | CallableMatrix
 ByK = dict[int, float]
 
 
@@ -74,7 +69,7 @@ class LinkMetrics:
 @torch.compiler.disable
 def evaluate_links(
     decoder: Any,
-    z: Embedding,
+    z: Any,
     edge_index: Any,
     *,
     exclude: Any = None,
@@ -82,7 +77,8 @@ def evaluate_links(
     candidates: Any = None,
     k: int | Iterable[int] = (1, 10, 20, 50, 100),
     side: str = 'auto',
-    edge_type: Tensor | None = None,
+    edge_type: Any = None,
+    time: Any = None,
     batch: Any = None,
     progress: bool = False,
     backend: str = 'auto',
@@ -95,85 +91,80 @@ def evaluate_links(
       the nodes that have a held-out link.
     * **Negatives of shape** :obj:`[2, M]`. Each link meets them all. This
       adds AUC and average precision. In Hits@k a tie is a miss, as in OGB.
-    * **Negatives of shape** :obj:`[2, E, K]`. Each link meets its own.
+    * **Negatives of shape** :obj:`[2, E, K]`, or a list with some destinations
+      for each link. Each link meets its own.
 
-    In a rank a tie counts half. Only the first protocol uses :obj:`exclude`,
-    :obj:`candidates` and :obj:`side`. See :doc:`/conventions` for the shared
-    arguments.
+    In a rank a tie counts half. MRR and Hits@k are means over the links, as in
+    OGB, where PyG's metrics take means over the nodes. A held-out link that
+    the model could see is an error. See :doc:`/conventions` for that, and for
+    the shared arguments.
 
     Args:
         decoder (FactorDecoder or callable): A decoder, or any callable
-            :obj:`(z, edge_index) -> scores`. That is called on chunks of
-            pairs, in evaluation mode if it is a module, and with
-            :obj:`sigmoid=False` if it takes that. It counts as symmetric if it
-            scores the links and their reverses alike.
+            :obj:`(z, edge_index) -> logits`.
         z (torch.Tensor): The embeddings, of shape :obj:`[N, channels]`.
-        edge_index (torch.Tensor): The held-out links, of shape :obj:`[2, E]`.
-        exclude (torch.Tensor or EdgeSet, optional): Pairs that do not compete,
-            such as the training edges. A link is judged even if it is among
-            them. (default: :obj:`None`)
-        neg_edge_index (torch.Tensor, optional): The non-edges to compare with.
+        edge_index (torch.Tensor or Data): The held-out links, of shape
+            :obj:`[2, E]`, or a split that is labelled with them.
+        exclude (torch.Tensor or EdgeSet, optional): Pairs that do not compete.
+            A link is judged even if it is among them. (default: the graph that
+            the decoder holds and a split's :obj:`edge_index`, or nothing if
+            negatives are given)
+        neg_edge_index (torch.Tensor or Data, optional): The non-edges to
+            compare with, or a split that is labelled with them.
             (default: all candidates)
-        candidates (torch.Tensor, optional): The destinations that compete, as
-            indices or a mask. (default: all)
+        candidates (torch.Tensor, optional): As in :func:`rank_links`.
+            (default: all)
         k (int or List[int], optional): The lengths of list to report.
             (default: :obj:`(1, 10, 20, 50, 100)`)
         side (str, optional): As in :func:`rank_links`. :obj:`"auto"` is both
-            ends, or the destination on a bipartite graph or with
-            :obj:`candidates`. (default: :obj:`"auto"`)
+            ends, or the destination on a bipartite graph, in a directed stream
+            or with :obj:`candidates`. (default: :obj:`"auto"`)
         edge_type (torch.Tensor, optional): The relation of each link, for a
-            :class:`RelationalDecoder`. A callable gets the types as its third
-            argument. (default: :obj:`None`)
+            decoder with relations. A callable gets the types as its third
+            argument. (default: that of the graph)
+        time (torch.Tensor, optional): The time of each link, for a
+            :class:`HistoryDecoder`. (default: that of the graph)
         batch (torch.Tensor, optional): The graph of each node.
             (default: :obj:`None`)
         progress (bool, optional): Shows a progress bar.
             (default: :obj:`False`)
         backend (str, optional): The kernels. (default: :obj:`"auto"`)
     """
-    matrix: Matrix
-    if has_factors(decoder):
-        matrix = ExactMatrix(open_matrix(decoder, z, batch, backend), progress)
-    else:
-        matrix = CallableMatrix(decoder, z, batch, edge_index, edge_type)
-    return evaluate(
-        matrix,
-        edge_index,
-        [exclude],
-        neg_edge_index,
-        candidates,
-        k,
-        side,
-        edge_type,
-    )
+    ranker, links = open_held_out(
+        decoder, z, edge_index, exclude, edge_type, time, batch, progress,
+        backend, against_all=neg_edge_index is None,
+    )  # fmt: skip
+    return evaluate(ranker, links, neg_edge_index, candidates, k, side)
 
 
 def evaluate(
-    matrix: Matrix,
-    edge_index: Any,
-    exclude: list[Any],
+    ranker: Ranker,
+    links: Tensor,
     neg_edge_index: Any = None,
     candidates: Any = None,
     k: Any = (1, 10, 20, 50, 100),
     side: str = 'auto',
-    edge_type: Tensor | None = None,
 ) -> LinkMetrics:
-    """:func:`evaluate_links`, without the pairs of several graphs."""
-    space = matrix.space
+    """Returns the result of :func:`evaluate_links`, from a prepared decoder
+    and the positions of the links. It does not look for leaks."""
+    matrix = ranker.matrix
     listed = isinstance(k, Iterable) and getattr(k, 'shape', None) != ()
     ks = [check_count(x, 'k', 1, 2**53) for x in (k if listed else [k])]
-    if side == 'auto' and candidates is not None:
-        side = 'destination'
-    side = check_side(side, space, auto=True)
-    links = space.links(edge_index, 'edge_index', edge_type)
     if links.size(1) == 0:
         raise ValueError("'edge_index' must hold at least one link (got none)")
     if neg_edge_index is not None:
-        return _against_negatives(matrix, links, neg_edge_index, ks)
-    among = read_candidates(space, candidates)
-    views = by_side(space, links, side, merge=among is None)
-    found = [_among_all(matrix, *view, exclude, among, ks) for view in views]
-    ranks = torch.cat([ranks for ranks, _ in found])
-    means = torch.cat([by_node for _, by_node in found], dim=2).mean(dim=2)
+        if candidates is not None or side != 'auto':
+            raise ValueError(
+                "'candidates' and 'side' choose the rivals of a link, and so "
+                "does 'neg_edge_index' (got both); leave one of them out"
+            )
+        return _against_negatives(ranker, links, neg_edge_index, ks)
+    if side == 'auto' and candidates is not None:
+        side = 'destination'
+    side = check_side(side, ranker.space, auto=True)
+    found = rank_sides(ranker, links, side, candidates)
+    ranks = torch.cat([x.ranks() for x in found])
+    means = torch.cat([_judge_lists(x, ks) for x in found], dim=2).mean(dim=2)
     lists = (dict(zip(ks, row, strict=True)) for row in means.tolist())
     names = 'recall', 'precision', 'ndcg'
     return _metrics(
@@ -190,24 +181,11 @@ def _metrics(
     )
 
 
-def _among_all(
-    matrix: Matrix,
-    space: PairSpace,
-    links: Tensor,
-    exclude: list[Any],
-    among: Tensor | None,
-    ks: list[int],
-) -> tuple[Tensor, Tensor]:
-    """The ranks of one side, and ``[3, k, nodes]`` figures of the lists."""
-    queries, owner = Queries.of(space, links)
-    among = None if space.is_reversed else among
-    excluded = union(*(queries.joined(graph, 'exclude') for graph in exclude))
-    asked, held = queries.key(owner, links[1]), queries.among(links)
-    row, column = space.split(held)
-    pairs = queries.pairs(held, excluded)
-    logits, places = matrix.places(queries, pairs, among, row, column)
-    ranks = to_ranks(places)[torch.searchsorted(held, asked)]
-
+def _judge_lists(found: Ranked, ks: list[int]) -> Tensor:
+    """Returns the recall, precision and NDCG of each query's first ``ks``
+    suggestions, with shape ``[3, len(ks), queries]``."""
+    queries, asked, held, excluded, among, logits, places = found
+    row, column = queries.space.split(held)
     # In a list the held-out links do compete, and so does the reverse of one.
     wanted = contains(union(asked), held)
     shown = ~contains(excluded, held)
@@ -221,7 +199,7 @@ def _among_all(
         row, row
     )
     place = (1 + ahead + places[0, order] + places[1, order])[wanted[order]]
-    return ranks, _list_figures(row[wanted[order]], place, len(queries), ks)
+    return _list_figures(row[wanted[order]], place, len(queries), ks)
 
 
 def _list_figures(
@@ -242,48 +220,16 @@ def _list_figures(
     return out
 
 
-def _read_negatives(space: PairSpace, links: Tensor, negatives: Any) -> Tensor:
-    """``[2 or 3, M]``, or ``[2 or 3, E, K]``."""
-    name, count = 'neg_edge_index', links.size(1)
-    if isinstance(negatives, (tuple, list)):
-        negatives = as_indices(negatives, name, space.home)
-    if getattr(negatives, 'ndim', 2) != 3:
-        found = space.typed(negatives, name)
-        if len(found) < len(links):
-            raise ValueError(
-                f"Shared negatives need types of their own: pass '{name}' as "
-                f"an 'EdgeSet' with 'edge_type', or with shape [2, {count}, K]"
-            )
-    elif tuple(negatives.shape[:2]) == (2, count):
-        found = space.listed(negatives.reshape(2, -1), name).view(
-            negatives.shape
-        )
-        found = torch.cat(
-            [found, links[2:, :, None].expand(-1, *found.shape[1:])]
-        )
-    else:
-        last = negatives.shape[2] == 2
-        hint = f"; pass '{name}.permute(2, 0, 1)'" if last else ''
-        raise ValueError(
-            f"'{name}' must have shape [2, M] or [2, {count}, K] (got "
-            f'{list(negatives.shape)}){hint}'
-        )
-    if found.numel() == 0:
-        raise ValueError(f"'{name}' must hold at least one pair (got none)")
-    return found
-
-
 def _against_negatives(
-    matrix: Matrix, links: Tensor, negatives: Any, ks: list[int]
+    ranker: Ranker, links: Tensor, negatives: Any, ks: list[int]
 ) -> LinkMetrics:
-    negatives = _read_negatives(matrix.space, links, negatives)
-    scores = matrix.scores(torch.cat([links, negatives.flatten(1)], dim=1))
-    pos, neg = scores[: links.size(1)], scores[links.size(1) :]
-    if negatives.dim() == 3:
-        neg, pos = neg.view(len(pos), -1), pos[:, None]
-        ranks = (
-            1 + ((neg > pos).sum(dim=1) + (neg >= pos).sum(dim=1)).double() / 2
-        )
+    matrix, count = ranker.matrix, links.size(1)
+    pairs, owner = read_negatives(ranker, links, negatives)
+    scores = matrix.scores(ranker.space, torch.cat([links, pairs], dim=1))
+    pos, neg = scores[:count], scores[count:]
+    if owner is not None:
+        ahead = ((neg > pos[owner]).double() + (neg >= pos[owner])) / 2
+        ranks = torch.ones_like(pos).index_add_(0, owner, ahead)
         return _metrics(matrix, ranks, ranks, ks)
 
     def at_least(scores: Tensor, right: bool = False) -> Tensor:

@@ -30,6 +30,7 @@ class ExactMatrix:
     def __init__(self, matrix: LogitMatrix, progress: bool = False) -> None:
         self.matrix, self.progress = matrix, progress
         self.space, self.backend = matrix.space, matrix.backend
+        self.symmetric = matrix.space.unordered
         self.result = matrix.result
         self.decoder: Any = in_float64(matrix.decoder, matrix.src.device)
         self.is_sparse = (
@@ -207,9 +208,9 @@ class ExactMatrix:
         return logits, out
 
     @torch.no_grad()
-    def scores(self, links: Tensor) -> Tensor:
-        """The logits of listed pairs."""
-        index = self.space.ids(links).to(self.space.device)
+    def scores(self, space: PairSpace, links: Tensor) -> Tensor:
+        """Returns the logits of listed pairs."""
+        index = space.ids(links).to(self.space.device)
         if self.space.relations:
             args = *self._embeddings(), index, self.backend
             return self._finite(self.decoder.triple_logits(*args))

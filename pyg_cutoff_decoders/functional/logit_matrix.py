@@ -1,5 +1,6 @@
 """From a decoder and ``z`` to factors in the order of their pairs."""
 
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
@@ -9,9 +10,8 @@ from torch import Tensor
 from ..decoders.relational import RelationalDecoder
 from ..decoders.replica import uncompiled
 from ..decoders.stock import as_factor_decoder
-from ..inputs.checks import warn
+from ..edges.edge_set import EdgeSet
 from ..ops.backend import check_backend
-from ..ops.edge import score_edges
 from ..ops.factors import Factors, full_dtype, multiply_out
 from ..ops.loss import Sweep
 from ..pairs.queries import Queries
@@ -25,20 +25,27 @@ class LogitMatrix:
     lacks float64.
     """
 
-    def __init__(self, decoder: Any, z: Any, batch: Any, backend: str) -> None:
+    def __init__(
+        self,
+        decoder: Any,
+        z: Any,
+        batch: Any,
+        backend: str,
+        graphs: Sequence[EdgeSet] = (),
+    ) -> None:
         self.decoder: Any = self._accept(decoder)
-        self.src, self.dst = self.decoder.check_embeddings(z)
-        self.space = self._space(batch)
-        self.batch = batch
+        self.src, self.dst = self.decoder.check_embeddings(one_set(z, graphs))
+        self.batch = batch_of(batch, graphs)
+        self.space = self._space(graphs)
         named = check_backend(backend) != 'auto'
         self.backend = backend if named else self.decoder.backend
-        warn_if_twice(z)
 
     def _accept(self, decoder: Any) -> Any:
         return as_factor_decoder(decoder)
 
-    def _space(self, batch: Any) -> PairSpace:
-        return PairSpace(self.src, self.dst, batch, self.decoder.symmetric)
+    def _space(self, graphs: Sequence[EdgeSet]) -> PairSpace:
+        symmetric = self.decoder.symmetric
+        return PairSpace(self.src, self.dst, self.batch, symmetric, 0, graphs)
 
     def sweep(self, **options: Any) -> Sweep:
         half = self.src.dtype in (torch.float16, torch.bfloat16)
@@ -66,19 +73,10 @@ class LogitMatrix:
         left, right = multiply_out(structure, a, b, first_order=True)[turn]
         return left.to(space.device), right.to(space.device)
 
-    def logits(self, structure: Factors, links: Tensor) -> Tensor:
-        """Differentiable logits of listed pairs, on the device of ``z``."""
-        index = self.space.ids(links)
-        logits = score_edges(structure, index, self.backend)
-        return self.decoder.add_sparse_term(logits, index)
-
-    def direct_logits(self, links: Tensor) -> Tensor | None:
-        """:meth:`logits`, if the decoder has a short route to them."""
-        if self.space.relations or self.dst is not None or self.space.batched:
-            return None
-        if self.backend != self.decoder.backend:
-            return None
-        return self.decoder.direct_logits(self.src, links)
+    def logits(self, links: Tensor) -> Tensor:
+        """Returns differentiable logits of listed pairs, where ``z`` is."""
+        args = self.space.ids(links), self.batch, self.backend
+        return self.decoder.pair_logits(self.src, self.dst, *args)
 
     def result(self, x: Tensor) -> Tensor:
         """``x`` where ``z`` is, and if it holds floats in their precision."""
@@ -93,9 +91,9 @@ class TypedMatrix(LogitMatrix):
     def _accept(self, decoder: Any) -> Any:
         return uncompiled(decoder)
 
-    def _space(self, batch: Any) -> PairSpace:
-        relations = self.decoder.num_relations
-        return PairSpace(self.src, self.dst, batch, False, relations)
+    def _space(self, graphs: Sequence[EdgeSet]) -> PairSpace:
+        count = self.decoder.num_relations
+        return PairSpace(self.src, self.dst, self.batch, False, count, graphs)
 
     def refuse_sparse(self, name: str) -> None:
         """It has none."""
@@ -117,24 +115,30 @@ class TypedMatrix(LogitMatrix):
         )
         return left.to(space.device), space.dst.arrange(right)
 
-    def logits(self, structure: Factors, links: Tensor) -> Tensor:
+    def logits(self, links: Tensor) -> Tensor:
         args = self.src, self.dst, self.space.ids(links), self.backend
         return self.decoder.triple_logits(*args)
 
 
-def open_matrix(decoder: Any, z: Any, batch: Any, backend: str) -> LogitMatrix:
-    """For the functions that take edge types."""
+def open_matrix(decoder: Any, *args: Any) -> LogitMatrix:
+    """Returns the matrix of a decoder that may have relations."""
     typed = isinstance(uncompiled(decoder), RelationalDecoder)
-    return (TypedMatrix if typed else LogitMatrix)(decoder, z, batch, backend)
+    return (TypedMatrix if typed else LogitMatrix)(decoder, *args)
 
 
-def warn_if_twice(z: Any) -> None:
-    if isinstance(z, (tuple, list)) and z[0] is z[1]:
-        warn(
-            "'z' is one tensor twice, which stands for a bipartite graph, so "
-            "a node can be suggested to itself; pass 'z' alone for one set of "
-            'nodes',
-        )
+def one_set(z: Any, graphs: Sequence[EdgeSet]) -> Any:
+    """Returns ``z``, or its one tensor if it holds the same one twice. A loop
+    over edge types gives that for edges within one type of node."""
+    if isinstance(z, (tuple, list)) and len(z) == 2 and z[0] is z[1]:
+        return z if any(graph.bipartite for graph in graphs) else z[0]
+    return z
+
+
+def batch_of(batch: Any, graphs: Sequence[EdgeSet]) -> Any:
+    """Returns ``batch``, or else the one that a ``Batch`` brought."""
+    if batch is not None:
+        return batch
+    return next((x.batch for x in graphs if x.batch is not None), None)
 
 
 def taint(structure: Factors) -> Tensor:
@@ -142,11 +146,3 @@ def taint(structure: Factors) -> Tensor:
     parts = [x.detach() for x in structure if isinstance(x, Tensor)]
     dtype = full_dtype(parts[0])
     return 0 * reduce(Tensor.add, [x.sum(dtype=dtype) for x in parts])
-
-
-def warn_if_all_excluded(given: int, kept: int, name: str) -> None:
-    if given > 0 and kept == 0:
-        warn(
-            f"'exclude' holds every pair of '{name}', so no positive is left; "
-            f"pass edges that must not be negatives as 'known'",
-        )

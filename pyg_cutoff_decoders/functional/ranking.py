@@ -1,19 +1,16 @@
 """Each node's candidates, in order."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch_geometric.nn import InnerProductDecoder
 
 from ..edges.keys import union
-from ..inputs.checks import check_count, warn
-from ..inputs.embeddings import Embedding
+from ..inputs.checks import check_count
 from ..inputs.indices import read_nodes, read_subset
 from ..pairs.queries import Queries, by_side, check_side
 from ..pairs.space import PairSpace, refuse_types
-from .exact_matrix import ExactMatrix
-from .logit_matrix import open_matrix
+from .ranker import Ranker, open_held_out, open_suggestions
 
 #: The most entries in the result of `top_links`, and the most that are padding
 #: past the last destination.
@@ -22,15 +19,16 @@ MAX_ENTRIES, MAX_PADDING = 2**32, 10**8
 
 @torch.compiler.disable
 def top_links(
-    decoder: InnerProductDecoder,
-    z: Embedding,
+    decoder: Any,
+    z: Any,
     k: int,
     *,
     nodes: Any = None,
     exclude: Any = None,
     candidates: Any = None,
     side: str = 'destination',
-    edge_type: Tensor | None = None,
+    edge_type: Any = None,
+    time: Any = None,
     batch: Any = None,
     progress: bool = False,
     backend: str = 'auto',
@@ -41,21 +39,25 @@ def top_links(
     See :doc:`/conventions` for the shared arguments.
 
     Args:
-        decoder (FactorDecoder or InnerProductDecoder): The decoder.
+        decoder (FactorDecoder or callable): A decoder, or any callable
+            :obj:`(z, edge_index) -> logits`.
         z (torch.Tensor): The embeddings, of shape :obj:`[N, channels]`.
         k (int): The number of links a node.
         nodes (torch.Tensor, optional): The indices of the sources, of shape
             :obj:`[Q]`. (default: all)
-        exclude (torch.Tensor, optional): Pairs never to suggest, such as the
-            known edges. (default: :obj:`None`)
+        exclude (torch.Tensor, optional): Pairs never to suggest. (default: the
+            graph that the decoder holds, if any)
         candidates (torch.Tensor, optional): The nodes to choose from, as
             indices or a mask. Results keep the global indices. (default: all)
         side (str, optional): With :obj:`"source"`, :obj:`nodes` are
             destinations, and get their best sources.
             (default: :obj:`"destination"`)
         edge_type (torch.Tensor, optional): The relation of each of
-            :obj:`nodes`, for a :class:`RelationalDecoder`.
+            :obj:`nodes`, or of all, for a decoder with relations.
             (default: :obj:`None`)
+        time (torch.Tensor, optional): The time at which each of :obj:`nodes`
+            asks, for a :class:`HistoryDecoder`. (default: after the last
+            event)
         batch (torch.Tensor, optional): The graph of each node.
             (default: :obj:`None`)
         progress (bool, optional): Shows a progress bar.
@@ -65,24 +67,25 @@ def top_links(
     Returns:
         :obj:`logits` and :obj:`index`, each of shape :obj:`[Q, k]`, best
         first. A node with fewer than :obj:`k` candidates is padded with
-        :obj:`-inf` and -1, with a warning.
+        :obj:`-inf` and the number of destinations, which is no valid index.
     """
-    matrix = ExactMatrix(open_matrix(decoder, z, batch, backend), progress)
-    return best_links(matrix, k, nodes, [exclude], candidates, side, edge_type)
+    ranker = open_suggestions(
+        decoder, z, exclude, edge_type, time, batch, progress, backend
+    )
+    return best_links(ranker, k, nodes, candidates, side, edge_type, time)
 
 
 def best_links(
-    matrix: ExactMatrix,
+    ranker: Ranker,
     k: int,
     nodes: Any,
-    exclude: list[Any],
     candidates: Any = None,
     side: str = 'destination',
-    edge_type: Tensor | None = None,
-    quiet: bool = False,
+    edge_type: Any = None,
+    time: Any = None,
 ) -> tuple[Tensor, Tensor]:
-    """:func:`top_links`, without the pairs of several graphs."""
-    k, space = check_count(k, 'k', 1), matrix.space
+    """Returns the result of :func:`top_links`, from a prepared decoder."""
+    k, matrix, space = check_count(k, 'k', 1), ranker.matrix, ranker.space
     if side not in ('destination', 'source'):
         raise ValueError(
             f"'side' must be 'destination' or 'source' (got {side!r})"
@@ -95,29 +98,32 @@ def best_links(
     _check_size(max(1, len(nodes)), k, space.m)
     # In order, so that the rows of a tile come from few graphs.
     rows, order = space.src.positions(nodes).sort()
-    queries = Queries(space, rows)
-    if space.relations:
-        queries.relation = space.types(edge_type, 'edge_type', len(rows))[
-            order
-        ]
+    condition = None
+    if space.has_types:
+        condition = space.types(edge_type, 'edge_type', len(rows))
     else:
         refuse_types(edge_type)
-    pairs = queries.pairs(*(queries.joined(x, 'exclude') for x in exclude))
+    if time is not None:
+        ranker, condition = ranker._replace(space=space).at_times(
+            time, len(rows)
+        )
+        space = ranker.space
+    queries = Queries(
+        space, rows, None if condition is None else condition[order]
+    )
+    excluded = (queries.joined(graph, 'exclude') for graph in ranker.exclude)
+    pairs = queries.pairs(*excluded, ranking=True)
 
     dtype = matrix.result(rows[:0].double()).dtype
     logits = rows.new_full((len(rows), k), -torch.inf, dtype=dtype)
-    index = rows.new_full((len(rows), k), -1)
+    index = rows.new_full((len(rows), k), space.dst.size)
     for part, best, found in matrix.top(
         queries, pairs, among, min(k, space.m)
     ):
         at = order[part], slice(best.size(1))
         logits[at] = best.to(dtype)
-        index[at] = torch.where(found < 0, -1, space.dst.ids(found))
-    if not quiet and (short := int((index[:, -1] < 0).sum())):
-        warn(
-            f'{short} of {len(rows)} nodes have fewer than k={k} candidates, '
-            f"and are padded with the index -1, which PyG's metrics can count "
-            f"as a hit; mask 'index < 0' or lower 'k'",
+        index[at] = torch.where(
+            found < 0, space.dst.size, space.dst.ids(found)
         )
     return matrix.result(logits), matrix.result(index)
 
@@ -139,47 +145,107 @@ def read_candidates(space: PairSpace, candidates: Any) -> Tensor | None:
     return union(space.dst.positions(ids.to(space.device)))
 
 
-def to_ranks(places: Tensor) -> Tensor:
-    return 1 + places[0] + (places[1] + places[2]).double() / 2
+def _candidates_by_side(candidates: Any, side: str) -> tuple[Any, Any]:
+    """Returns the sources and the destinations that compete."""
+    if side != 'both' or candidates is None:
+        return candidates, candidates
+    pair = isinstance(candidates, (tuple, list)) and len(candidates) == 2
+    if not pair or not all(
+        x is None or getattr(x, 'ndim', hasattr(x, '__len__'))
+        for x in candidates
+    ):
+        raise ValueError(
+            f"With side='both', 'candidates' must be a pair '(sources, "
+            f"destinations)' of lists, either of which may be None (got one "
+            f"'{type(candidates).__name__}')"
+        )
+    return candidates[0], candidates[1]
+
+
+class Ranked(NamedTuple):
+    """The links of one side among their rivals. The distinct *held* pairs are
+    the links and, on an undirected graph, their reverses in the same rows."""
+
+    queries: Queries
+    #: The keys of the links as they were asked about, and of the held pairs.
+    asked: Tensor
+    held: Tensor
+    #: The keys of the pairs that are left out, and the columns that compete.
+    excluded: Tensor
+    among: Tensor | None
+    #: For each held pair, its logit and its ``ops.ranks.places``.
+    logits: Tensor
+    places: Tensor
+
+    def ranks(self) -> Tensor:
+        above, before, after = self.places
+        ranks = 1 + above + (before + after).double() / 2
+        return ranks[torch.searchsorted(self.held, self.asked)]
+
+
+def rank_sides(
+    ranker: Ranker, links: Tensor, side: str, candidates: Any
+) -> list[Ranked]:
+    """Ranks ``links`` at their destinations, and then at their sources."""
+    sources, destinations = _candidates_by_side(candidates, side)
+    found = []
+    for space, view in by_side(ranker.space, links, side, candidates is None):
+        own = sources if space.is_reversed else destinations
+        among = read_candidates(space, own)
+        queries, owner = Queries.of(space, view)
+        joined = (queries.joined(x, 'exclude') for x in ranker.exclude)
+        excluded, held = union(view[0, :0], *joined), queries.among(view)
+        pairs = queries.pairs(held, excluded, ranking=True)
+        places = ranker.matrix.places(
+            queries, pairs, among, *space.split(held)
+        )
+        asked = queries.key(owner, view[1])
+        found.append(Ranked(queries, asked, held, excluded, among, *places))
+    return found
 
 
 @torch.compiler.disable
 def rank_links(
-    decoder: InnerProductDecoder,
-    z: Embedding,
+    decoder: Any,
+    z: Any,
     edge_index: Any,
     *,
     exclude: Any = None,
     candidates: Any = None,
     side: str = 'destination',
-    edge_type: Tensor | None = None,
+    edge_type: Any = None,
+    time: Any = None,
     batch: Any = None,
     progress: bool = False,
     backend: str = 'auto',
 ) -> Tensor:
     r"""The rank of each link among all candidates.
 
-    Ranks start at 1, a tie counts half, and they are those of a float64
-    computation. :obj:`(1 / rank).mean()` is the exact MRR, and
-    :obj:`(rank <= k).float().mean()` the exact Hits@k. See
+    These are the ranks of :func:`evaluate_links`. They start at 1, a tie
+    counts half, and the other links of :obj:`edge_index` do not compete.
+    :obj:`(1 / rank).mean()` is the mean reciprocal rank (MRR). See
     :doc:`/conventions` for the shared arguments.
 
     Args:
-        decoder (FactorDecoder or InnerProductDecoder): The decoder.
+        decoder (FactorDecoder or callable): A decoder, or any callable
+            :obj:`(z, edge_index) -> logits`.
         z (torch.Tensor): The embeddings, of shape :obj:`[N, channels]`.
-        edge_index (torch.Tensor): The links to rank, of shape :obj:`[2, E]`.
-        exclude (torch.Tensor, optional): Pairs that do not compete, such as
-            the known edges. A link is still ranked if it is among them.
-            (default: :obj:`None`)
-        candidates (torch.Tensor, optional): The destinations that compete, as
-            indices or a mask. A link is still ranked if its own is not among
-            them. (default: all)
+        edge_index (torch.Tensor or Data): The held-out links, of shape
+            :obj:`[2, E]`, or a split that is labelled with them.
+        exclude (torch.Tensor, optional): Pairs that do not compete. A link is
+            still ranked if it is among them. (default: the graph that the
+            decoder holds, and a split's :obj:`edge_index`)
+        candidates (torch.Tensor, optional): The nodes that compete, as indices
+            or a mask. For both sides it is a pair, of sources and of
+            destinations. (default: all)
         side (str, optional): :obj:`"destination"` ranks the destination among
             the candidates of the source, and :obj:`"source"` the source among
             all sources of the destination. :obj:`"both"` gives the two, one
             after the other. (default: :obj:`"destination"`)
         edge_type (torch.Tensor, optional): The relation of each link, for a
-            :class:`RelationalDecoder`. (default: :obj:`None`)
+            decoder with relations. (default: that of the graph)
+        time (torch.Tensor, optional): The time of each link, for a
+            :class:`HistoryDecoder`. (default: that of the graph)
         batch (torch.Tensor, optional): The graph of each node.
             (default: :obj:`None`)
         progress (bool, optional): Shows a progress bar.
@@ -189,15 +255,17 @@ def rank_links(
     Returns:
         Floats of shape :obj:`[E]`, or :obj:`[2 * E]` for both sides.
     """
-    matrix = ExactMatrix(open_matrix(decoder, z, batch, backend), progress)
-    side = check_side(side, matrix.space, auto=False)
-    links = matrix.space.links(edge_index, 'edge_index', edge_type)
-    among, ranks = read_candidates(matrix.space, candidates), []
-    for space, view in by_side(matrix.space, links, side, merge=among is None):
-        queries, owner = Queries.of(space, view)
-        keys, at = queries.key(owner, view[1]).unique(return_inverse=True)
-        pairs = queries.pairs(queries.joined(exclude, 'exclude'))
-        allowed = None if space.is_reversed else among
-        places = matrix.places(queries, pairs, allowed, *space.split(keys))[1]
-        ranks.append(to_ranks(places)[at])
-    return matrix.result(torch.cat(ranks))
+    ranker, links = open_held_out(
+        decoder,
+        z,
+        edge_index,
+        exclude,
+        edge_type,
+        time,
+        batch,
+        progress,
+        backend,
+    )
+    side = check_side(side, ranker.space, auto=False)
+    found = rank_sides(ranker, links, side, candidates)
+    return ranker.matrix.result(torch.cat([x.ranks() for x in found]))

@@ -6,13 +6,15 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import InnerProductDecoder
 
+from ..edges.edge_set import EdgeSet
 from ..inputs.checks import check_count
 from ..inputs.embeddings import Embedding
 from ..inputs.indices import read_flags
 from ..kernels.torch_backend.loss import softplus
 from ..ops.factors import Factors
 from ..pairs.sampling import sample_pairs, sample_triples
-from .logit_matrix import open_matrix, taint, warn_if_all_excluded
+from .arguments import check_not_all_excluded, open_training, reader_for
+from .logit_matrix import taint
 
 
 @torch.compiler.disable
@@ -41,7 +43,8 @@ def sampled_loss(
     Args:
         decoder (FactorDecoder or InnerProductDecoder): The decoder.
         z (torch.Tensor): The embeddings, of shape :obj:`[N, channels]`.
-        pos_edge_index (torch.Tensor): The edges, of shape :obj:`[2, E]`.
+        pos_edge_index (torch.Tensor or Data): The training edges, of shape
+            :obj:`[2, E]`. A split stands for its labelled links.
         neg_edge_index (torch.Tensor, optional): Negatives to use in place of
             drawn ones. Being a sample, a repeated one counts again.
             (default: :obj:`None`)
@@ -51,8 +54,8 @@ def sampled_loss(
             :obj:`[E]`, which say that :obj:`pos_edge_index` is an
             :obj:`edge_label_index` of non-edges and edges. Negatives are drawn
             only if there is no zero. (default: :obj:`None`)
-        known (torch.Tensor or EdgeSet, optional): Further edges, which are
-            never negatives, such as the whole graph of a mini-batch.
+        known (torch.Tensor or EdgeSet, optional): Further training edges,
+            which are never negatives, such as the whole graph of a mini-batch.
             (default: :obj:`None`)
         exclude (torch.Tensor, optional): Pairs that are neither positives nor
             negatives. (default: :obj:`None`)
@@ -69,32 +72,35 @@ def sampled_loss(
         A scalar in float32, or float64 if :obj:`z` is.
     """
     num_negatives = check_count(num_negatives, 'num_negatives', 1, 10**6)
-    matrix = open_matrix(decoder, z, batch, backend)
+    matrix, links, known, exclude = open_training(
+        decoder, z, pos_edge_index, 'pos_edge_index', known, exclude, batch,
+        backend, edge_type,
+    )  # fmt: skip
     space, neg = matrix.space, None
     if neg_edge_index is not None:
-        neg = space.typed(neg_edge_index, 'neg_edge_index')
-    pos = pos_edge_index
-    if space.relations or edge_type is not None or edge_label is not None:
-        pos = space.links(pos_edge_index, 'pos_edge_index', edge_type)
+        others = reader_for(decoder).negatives(
+            neg_edge_index, 'neg_edge_index'
+        )
+        neg = space.typed(others, 'neg_edge_index')
+    pos: Any = links
+    if space.relations or edge_label is not None:
+        pos = space.links(links, 'pos_edge_index')
         if neg is not None and len(neg) < len(pos):
             neg = _with_types(neg, pos)
         if edge_label is not None:
             pos, neg = _split_by_label(pos, neg, edge_label)
         if not space.relations:
-            pos = space.ids(pos)
+            pos = EdgeSet.of(edge_index=space.ids(pos))
     sample = (sample_triples if space.relations else sample_pairs)(
         space, pos, neg, known, exclude, num_negatives, generator
     )
-    warn_if_all_excluded(sample.given, sample.edges.size(1), 'pos_edge_index')
-    links = torch.cat([sample.edges, sample.others], dim=1)
-    if (logits := matrix.direct_logits(links)) is not None:
-        return _balanced(logits, sample.edges.size(1)) + taint(
-            Factors(matrix.src)
-        )
+    check_not_all_excluded(
+        sample.given, sample.edges.size(1), 'pos_edge_index'
+    )
+    pairs = torch.cat([sample.edges, sample.others], dim=1)
     with torch.autocast(matrix.src.device.type, enabled=False):
-        structure = matrix.structure()
-        logits = matrix.logits(structure, links)
-        return _balanced(logits, sample.edges.size(1)) + taint(structure)
+        loss = _balanced(matrix.logits(pairs), sample.edges.size(1))
+        return loss + taint(Factors(matrix.src, matrix.dst))
 
 
 def _balanced(logits: Tensor, edges: int) -> Tensor:

@@ -16,7 +16,8 @@ from ..ops.factors import Factors
 from ..ops.loss import Contest, softmax_sum
 from ..pairs.queries import Queries, by_side, check_side
 from ..pairs.space import PairSpace
-from .logit_matrix import open_matrix, taint, warn_if_all_excluded
+from .arguments import check_not_all_excluded, open_training
+from .logit_matrix import taint
 
 
 @torch.compiler.disable
@@ -51,9 +52,10 @@ def softmax_loss(
     Args:
         decoder (FactorDecoder or InnerProductDecoder): The decoder.
         z (torch.Tensor): The embeddings, of shape :obj:`[N, channels]`.
-        edge_index (torch.Tensor): The links, of shape :obj:`[2, E]`.
-        known (torch.Tensor or EdgeSet, optional): Further edges, which are no
-            rivals, such as the whole graph of a mini-batch.
+        edge_index (torch.Tensor or Data): The training edges, of shape
+            :obj:`[2, E]`. A split stands for its labelled links.
+        known (torch.Tensor or EdgeSet, optional): Further training edges,
+            which are no rivals, such as the whole graph of a mini-batch.
             (default: :obj:`None`)
         exclude (torch.Tensor, optional): Pairs that are neither links nor
             rivals. (default: :obj:`None`)
@@ -79,23 +81,28 @@ def softmax_loss(
         raise ValueError(
             f"'temperature' must be positive and finite (got {temperature})"
         )
-    matrix = open_matrix(decoder, z, batch, backend)
+    matrix, graph, known, exclude = open_training(
+        decoder, z, edge_index, 'edge_index', known, exclude, batch, backend,
+        edge_type,
+    )  # fmt: skip
     matrix.refuse_sparse('softmax_loss')
     space = matrix.space
     side = check_side(side, space, auto=True)
 
     def plan() -> tuple[int, list[_View]]:
-        links = space.links(edge_index, 'edge_index', edge_type)
+        links = space.links(graph, 'edge_index')
+        if graph.directed is False and space.mirrors(graph):
+            links = torch.cat([links, links.flip(0)], dim=1)
         if not space.has_loops:
             links = links[:, links[0] != links[1]]
         others = (links, known) if filtered else None
         views = by_side(space, links, side)
         return links.size(1), [_view(*view, exclude, others) for view in views]
 
-    graphs = [edge_index, known, exclude, edge_type]
+    graphs = [graph, exclude, *known]
     given, views = space.prepared(('softmax', side, filtered), graphs, plan)
     count = sum(view.index.size(1) for view in views)
-    warn_if_all_excluded(given, count, 'edge_index')
+    check_not_all_excluded(given, count, 'edge_index')
     with torch.autocast(matrix.src.device.type, enabled=False):
         structure, terms = matrix.structure(), []
         for queries, index, contest in views:
@@ -130,7 +137,7 @@ def _view(space: PairSpace, links: Tensor, exclude: Any, others: Any) -> _View:
     own = difference(union(queries.key(owner, links[1])), excluded)
     skipped = [own, excluded]
     if others is not None:
-        skipped.append(queries.joined(others[1], 'known'))
+        skipped += [queries.joined(x, 'known') for x in others[1]]
         if space.unordered:  # A link is an edge of its other end too.
             skipped.append(queries.among(others[0]))
     row, column = space.split(own)

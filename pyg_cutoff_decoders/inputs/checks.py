@@ -63,7 +63,10 @@ def check_edge_index(edge_index: Tensor, name: str, z: Tensor) -> Tensor:
     ):
         hint = ''
         if edge_index.dim() == 2 and edge_index.size(1) == 2:
-            hint = f"; if each row is an edge, pass '{name}.T'"
+            hint = (
+                f"; if each row is an edge, pass '{name}.T', or for a list of "
+                f"pairs 'torch.tensor(pairs).T'"
+            )
         raise ValueError(
             f"'{name}' must have shape [2, num_edges] (got "
             f'{list(edge_index.shape)}){hint}'

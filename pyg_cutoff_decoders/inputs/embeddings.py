@@ -26,13 +26,10 @@ def split_embeddings(
 
 def check_pair(z: Any) -> Any:
     if isinstance(z, Mapping):
-        a, b = (*z, 'user', 'item')[:2] if len(z) != 1 else (*z, *z)
-        wanted = (
-            f'z_dict[{a!r}]' if a == b else f'(z_dict[{a!r}], z_dict[{b!r}])'
-        )
         raise TypeError(
             f"'z' must be a tensor, or a pair of sources and destinations "
-            f'(got a dictionary); pass {wanted}'
+            f'(got a dictionary with the keys {list(z)}); for the edge type '
+            f"(src, relation, dst), pass '(z_dict[src], z_dict[dst])'"
         )
     if not isinstance(z, (tuple, list)):
         return z

@@ -1,4 +1,4 @@
-"""Vectors of indices: batches, lists of nodes and edge types."""
+"""Vectors with an entry for each node or edge, as people hold them."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .checks import as_indices, check_range
+from .devices import has_float64
 
 #: Ids beyond this are labels, such as database keys, and not row numbers.
 MAX_NODES = 10**8
@@ -63,7 +64,7 @@ def read_subset(
         if array.shape != (size,):
             raise ValueError(
                 f"A mask as '{name}' must have shape [{size}], one entry for "
-                f'each destination (got {list(array.shape)})'
+                f'each node (got {list(array.shape)})'
             )
         nodes = torch.as_tensor(array, device=device).nonzero()[:, 0]
     return read_nodes(nodes, name, size, device)
@@ -79,9 +80,51 @@ def read_types(
             f'each edge, as integers of shape [{count}]'
         )
     edge_type = as_indices(edge_type, name, device)
+    if edge_type.dim() == 0:  # One type for all.
+        return edge_type.expand(count)
     if not torch.jit.is_tracing() and edge_type.shape != (count,):
         raise ValueError(
             f"'{name}' must have shape [{count}], one type for each edge or "
             f'query (got {list(edge_type.shape)})'
         )
     return edge_type
+
+
+def _read_numbers(values: Any, name: str, count: int) -> Tensor:
+    if not isinstance(values, Tensor):
+        array = np.array(values)
+        if array.dtype.kind == 'M' and not np.isnat(array).any():
+            array = array.astype('datetime64[ns]').astype(np.int64)
+        if array.dtype.kind not in 'biuf':
+            raise TypeError(
+                f"'{name}' must hold numbers, with none missing (got values "
+                f'of type {array.dtype}); convert them first'
+            )
+        whole = array.dtype.kind != 'f'
+        values = torch.from_numpy(array.astype(np.int64 if whole else float))
+    if values.dim() > 0 and values.shape != (count,):
+        raise ValueError(
+            f"'{name}' must have shape [{count}], one entry for each edge or "
+            f'query (got {list(values.shape)})'
+        )
+    return values.detach().expand(count)
+
+
+def read_weights(
+    weights: Any, name: str, count: int, device: torch.device
+) -> Tensor:
+    """Returns the weight of each of ``count`` edges, as floats."""
+    weights = _read_numbers(weights, name, count)
+    double = weights.dtype == torch.float64 and has_float64(device)
+    return weights.to(torch.float64 if double else torch.float32).to(device)
+
+
+def read_times(
+    times: Any, name: str, count: int, device: torch.device
+) -> Tensor:
+    """Returns the time of each of ``count`` edges or queries, as 64-bit
+    integers or floats. NumPy's datetimes become nanoseconds."""
+    times = _read_numbers(times, name, count)
+    if not times.is_floating_point():
+        return times.long().to(device)
+    return times.to(device).double()

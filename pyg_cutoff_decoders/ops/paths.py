@@ -1,13 +1,13 @@
 """The path operator: a graph, and sums over its short paths."""
 
-import copy
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..edges.keys import contains, decode, encode, sort_, union
+from ..edges.edge_set import EdgeSet
+from ..edges.keys import contains, decode, encode, sort_
 from ..kernels import walks
 from ..kernels.pairs import pointers
 from ..kernels.walks import Head, Steps, Weights
@@ -18,27 +18,42 @@ _ROOM = 1 << 23
 
 
 class PathGraph:
-    """Checked edges, laid out for walking. Pairs are numbered as they are."""
+    """A graph's links, laid out on the CPU for counting paths along them."""
 
-    def __init__(
-        self, index: Tensor, size: int | tuple[int, int], directed: bool
-    ) -> None:
-        self.size, self.shift = size, 0
+    @classmethod
+    def of(cls, graph: EdgeSet, directed: bool) -> 'PathGraph':
+        """Returns the layout of ``graph``, which is built once."""
+        directed = directed and not graph.bipartite
+        links = graph.without_dislikes(undirected=False)
+        return graph.remember(
+            ('paths', directed), (), lambda: cls(links, directed)
+        )
+
+    def __init__(self, graph: EdgeSet, directed: bool) -> None:
+        self.size, self.shape = graph.num_nodes, graph.shape
         self.kind = walks.DIRECTED if directed else walks.SYMMETRIC
-        self.shape = size if isinstance(size, tuple) else (size, size)
-        if isinstance(size, tuple):
-            self.kind, self.shift = walks.BIPARTITE, size[0]
+        # The destinations of a bipartite graph are numbered after its sources.
+        self.shift = self.shape[0] if graph.bipartite else 0
         n = self.shift + self.shape[1]
-        i, j = index[0], index[1] + self.shift
-        i, j = i[i != j], j[i != j]
-        along, against = encode(i, j, n), encode(j, i, n)
-        keys = union(along, against)
+        if graph.bipartite:
+            self.kind = walks.BIPARTITE
+            i, j = decode(graph.pair_keys(False), self.shape[1])
+            j = j + self.shift
+            keys = torch.cat([encode(i, j, n), sort_(encode(j, i, n))])
+        else:
+            keys = graph.pair_keys(undirected=True)
         start, to = decode(keys, n)
-        way = torch.full_like(to, 3)
-        if self.kind != walks.SYMMETRIC:
-            way = contains(sort_(along), keys) + 2 * contains(
-                sort_(against), keys
+        proper = start != to
+        keys, start, to = keys[proper], start[proper], to[proper]
+        if graph.bipartite:
+            way = 1 + (start >= self.shift)
+        elif directed:
+            arcs = graph.pair_keys(False)
+            way = contains(arcs, keys) + 2 * contains(
+                arcs, encode(to, start, n)
             )
+        else:
+            way = torch.full_like(to, 3)
         ptr = pointers(start, n)
         degree = to.new_zeros(n, 2).index_add_(
             0, start, torch.stack([way & 1, way >> 1], 1)
@@ -54,13 +69,6 @@ class PathGraph:
         for _ in range(2):
             count = torch.zeros_like(count).index_add_(0, start, 1 + count[to])
             self._reach.append(count.clamp(max=n).long())
-
-    def to(self, device: torch.device) -> 'PathGraph':
-        other = copy.copy(self)
-        other.levels = self.levels.to(device)
-        other.steps = Steps(*(x.to(device) for x in self.steps))
-        other._reach = [x.to(device) for x in self._reach]
-        return other
 
     def arcs(self) -> Tensor:
         """``[2, E]``, with both directions of an undirected edge."""

@@ -1,6 +1,7 @@
 """Cutting a sweep over all pairs into bands of rows, and among processes."""
 
-from collections.abc import Iterator
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,16 @@ def _budget(on_cpu: bool, width: int) -> tuple[int, int]:
         threads = torch.get_num_threads()
         return threads, threads * 2**31 // (width + 16)
     return 512, 2**40 // (width + 16)
+
+
+@contextlib.contextmanager
+def progress_bar(pairs: int, show: bool) -> Iterator[Callable[[int], Any]]:
+    """Yields a function that is told how many more pairs are done."""
+    if not show:  # Even a disabled bar takes a lock, and starts a thread.
+        yield int
+        return
+    with tqdm(total=pairs, unit='pair', unit_scale=True, leave=False) as bar:
+        yield bar.update
 
 
 def bands(
@@ -47,10 +58,7 @@ def bands(
         shares = done[-1] * np.array([rank, rank + 1]) / size
         tile, end = np.searchsorted(middles, shares).tolist()
     unit, budget = _budget(pairs.start.is_cpu, width)
-    total = int(done[end] - done[tile])
-    options = {'unit': 'pair', 'unit_scale': True, 'leave': False}
-    bar = tqdm(total=total, **options) if progress else None
-    try:
+    with progress_bar(int(done[end] - done[tile]), progress) as advance:
         while tile < end:
             reach = int(np.searchsorted(done, done[tile] + budget))
             step = -(-max(1, reach - tile, least // TILE) // unit) * unit
@@ -58,9 +66,5 @@ def bands(
                 step = min(step, max(1, max_rows // TILE))
             last = min(tile + step, end)
             yield slice(tile * TILE, min(last * TILE, n))
-            if bar is not None:
-                bar.update(int(done[last] - done[tile]))
+            advance(int(done[last] - done[tile]))
             tile = last
-    finally:
-        if bar is not None:
-            bar.close()

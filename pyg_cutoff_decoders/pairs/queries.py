@@ -1,10 +1,9 @@
 """Some rows of the matrix of logits, each with all of its candidates."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
+from ..edges.edge_set import EdgeSet
 from ..edges.keys import decode, encode, union
 from ..kernels.pairs import Pairs, expand
 from .space import PairSpace
@@ -13,7 +12,7 @@ SIDES = ('destination', 'source', 'both')
 
 
 class Queries:
-    """Rows, each a position of a source and, if edges have types, a relation.
+    """Rows, each a position of a source and perhaps a relation or a time.
 
     Sets of their pairs are keys whose row is the number of a query. The cost
     of one depends on the queries' own edges, and not on the whole graph.
@@ -44,23 +43,27 @@ class Queries:
         types = [] if self.relation is None else [self.relation[query]]
         return torch.stack([self.node[query], column, *types])
 
-    def joined(self, graph: Any, name: str) -> Tensor:
-        """The pairs that ``graph`` lists. Without types, a pair counts for
-        every relation."""
+    def joined(self, graph: EdgeSet | None, name: str) -> Tensor:
+        """Returns the pairs that ``graph`` lists. A pair without a type counts
+        for every relation."""
         if graph is None:
             return self.node[:0]
-        space = self.space
-        return self._find(
-            *space.prepared(
-                'rows',
-                [graph],
-                lambda: _by_row(space, space.typed(graph, name)),
-            )
-        )
+        space, mirror = self.space, self.space.mirrors(graph)
+
+        def build() -> tuple[Tensor, bool]:
+            typed = space.has_types and graph.edge_type is not None
+            plain = not (typed or space.is_reversed and not mirror)
+            if plain and space.is_prepared(graph):
+                if graph.shape[1] == space.m:  # Its own keys serve.
+                    space.checked(graph, name)
+                    return graph.pair_keys(mirror).to(space.device), False
+            return _by_row(space, space.typed(graph, name), mirror)
+
+        return self._find(*space.prepared('rows', [graph], build))
 
     def among(self, links: Tensor) -> Tensor:
-        """:meth:`joined`, for links that are positions already."""
-        return self._find(*_by_row(self.space, links))
+        """Returns :meth:`joined`, for links that are positions already."""
+        return self._find(*_by_row(self.space, links, self.space.undirected))
 
     def _find(self, keys: Tensor, typed: bool) -> Tensor:
         rows, m = self.node, self.space.m
@@ -73,20 +76,24 @@ class Queries:
         query, at = expand(*ends)
         return self.key(query, decode(keys[at], m)[1])
 
-    def pairs(self, *skipped: Tensor) -> Pairs:
-        """Each query's candidates, without those in the sets ``skipped``."""
-        space, ids = (
-            self.space,
-            torch.arange(len(self), device=self.node.device),
-        )
+    def pairs(self, *skipped: Tensor, ranking: bool = False) -> Pairs:
+        """Returns each query's candidates, without the sets ``skipped``. In a
+        ``ranking`` they are of the type of node that the relation leads to."""
+        space = self.space
+        ids = torch.arange(len(self), device=self.node.device)
         itself = [] if space.has_loops else [self.key(ids, self.node)]
         keys = union(ids[:0], *skipped, *itself)
-        return Pairs.skipping(*space.columns(self.node), *space.split(keys))
+        ranges = space.candidates(
+            self.node, self.relation if ranking else None
+        )
+        return Pairs.skipping(*ranges, *space.split(keys))
 
 
-def _by_row(space: PairSpace, links: Tensor) -> tuple[Tensor, bool]:
-    if space.unordered:
-        links = torch.cat([links, links.flip(0)], dim=1)
+def _by_row(
+    space: PairSpace, links: Tensor, mirror: bool
+) -> tuple[Tensor, bool]:
+    if mirror:
+        links = torch.cat([links, turn(links)], dim=1)
     typed, rows = len(links) == 3, links[0]
     if typed:
         rows = encode(rows, links[2], space.relations)
@@ -101,7 +108,8 @@ def turn(links: Tensor) -> Tensor:
 def check_side(side: str, space: PairSpace, auto: bool) -> str:
     """``side``, with ``'auto'`` decided if the caller takes that."""
     if auto and side == 'auto':
-        return 'destination' if space.bipartite else 'both'
+        stream = space.times is not None and not space.undirected
+        return 'destination' if space.bipartite or stream else 'both'
     if side not in SIDES:
         allowed = ('auto', *SIDES) if auto else SIDES
         raise ValueError(f"'side' must be one of {allowed} (got {side!r})")

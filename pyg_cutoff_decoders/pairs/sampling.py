@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ..edges.edge_set import EdgeSet
 from ..edges.keys import contains, decode, difference, sort_, union
 from ..kernels.pairs import offsets
 from .queries import Queries, by_side, turn
@@ -105,10 +106,10 @@ class Sample(NamedTuple):
 
 def sample_pairs(
     space: PairSpace,
-    pos: Any,
+    pos: EdgeSet,
     neg: Tensor | None,
-    known: Any,
-    exclude: Any,
+    known: list[EdgeSet],
+    exclude: EdgeSet | None,
     num_negatives: int,
     generator: torch.Generator | None,
 ) -> Sample:
@@ -119,7 +120,7 @@ def sample_pairs(
     )
     sets = [
         (pos, given),
-        (known, space.keys(known, 'known')),
+        *((graph, space.keys(graph, 'known')) for graph in known),
         (exclude, excluded),
     ]
 
@@ -143,8 +144,8 @@ def sample_triples(
     space: PairSpace,
     pos: Tensor,
     neg: Tensor | None,
-    known: Any,
-    exclude: Any,
+    known: list[EdgeSet],
+    exclude: EdgeSet | None,
     num_negatives: int,
     generator: torch.Generator | None,
 ) -> Sample:
@@ -157,7 +158,7 @@ def sample_triples(
 
     def taken(queries: Queries) -> list[Tensor]:
         return [
-            queries.joined(known, 'known'),
+            *(queries.joined(graph, 'known') for graph in known),
             queries.joined(exclude, 'exclude'),
         ]
 

@@ -1,16 +1,14 @@
 """Which pairs count: the conventions that every function shares."""
 
 import copy
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
-import networkx as nx
 import torch
 from torch import Tensor
 
-from ..edges.containers import read_edges
-from ..edges.edge_set import EdgeSet
+from ..edges.edge_set import EdgeSet, as_edge_set
 from ..edges.keys import decode, decode_into, encode, sort_, union
 from ..inputs.checks import check_range
 from ..inputs.devices import workplace
@@ -56,9 +54,11 @@ class NodeOrder:
 class PairSpace:
     """The candidate pairs of a graph, a bipartite graph or a batch of either.
 
-    Sets of pairs are keys (see :mod:`.keys`) of positions. An unordered pair
-    is held once, with its lower position as the row. With ``relations``, links
-    have a third row of types, and a node is its own candidate.
+    Sets of pairs are keys (see :mod:`..edges.keys`) of positions. An unordered
+    pair is held once, with its lower position as the row.
+
+    With ``relations``, links have a third row of types, and a node is its own
+    candidate. The ``graphs`` of a call say what kind of graph it is about.
     """
 
     def __init__(
@@ -68,14 +68,24 @@ class PairSpace:
         batch: Any,
         symmetric: bool,
         relations: int = 0,
+        graphs: Sequence[EdgeSet] = (),
     ) -> None:
+        #: Whether a pair and its reverse have one logit, and count once.
+        self.unordered = symmetric and dst is None
+        if dst is not None and len(dst) == len(src):
+            if any(graph.bipartite is False for graph in graphs):
+                dst = None  # Each node has one embedding for either end.
+                batch = batch[0] if isinstance(batch, tuple) else batch
         self.bipartite, self.batched = dst is not None, batch is not None
-        self.unordered = symmetric and not self.bipartite
+        #: Whether an edge stands for its reverse too.
+        self.undirected = self.unordered
         self.relations, self.is_reversed = relations, False
         self.has_loops = self.bipartite or relations > 0
+        #: The distinct times of the queries, if the third row numbers those.
+        self.times: Tensor | None = None
+        self._hetero = next((x for x in graphs if x.node_types), None)
         #: Where `z` is, and where the pairs are held.
         self.home, self.device = src.device, workplace(src.device)
-        self._like = src.detach()
         if dst is None:
             self.src = self.dst = NodeOrder(src, batch, 'batch')
         else:
@@ -91,6 +101,10 @@ class PairSpace:
                 f"{self.m:,}); take one 'decoder.relation(r)' at a time"
             )
         self.num_graphs = self._count_graphs() if self.batched else 1
+
+    @property
+    def has_types(self) -> bool:
+        return self.relations > 0 and self.times is None
 
     def _count_graphs(self) -> int:
         lasts = torch.cat([self.src.graph[-1:], self.dst.graph[-1:]])
@@ -136,8 +150,36 @@ class PairSpace:
         other.is_reversed = not self.is_reversed
         return other
 
+    def for_ranking(self, graphs: Sequence[EdgeSet]) -> 'PairSpace':
+        """Returns the space with the direction that the first of ``graphs``
+        to state one has. A ranking has a row for each node, so the graph can
+        decide that whatever the decoder is."""
+        other = copy.copy(self)
+        stated = [x.directed for x in graphs if x.directed is not None]
+        if self.bipartite or self.relations:
+            return other
+        if stated:
+            other.undirected = not stated[0]
+        elif not self.unordered:
+            other.undirected = any(x.is_undirected() for x in graphs)
+        other.unordered &= other.undirected
+        return other
+
+    def at_times(self, time: Tensor) -> tuple['PairSpace', Tensor]:
+        """Returns a space with a query for each node and distinct ``time``,
+        and the third row that stands for each of those times."""
+        other = copy.copy(self)
+        other.times, row = time.to(self.device).unique(return_inverse=True)
+        other.relations, other.unordered = max(1, len(other.times)), False
+        return other, row
+
+    def conditions(self, row: Tensor) -> Tensor:
+        """Returns the types or the times that a third row stands for."""
+        return (row if self.times is None else self.times[row]).to(self.home)
+
     def is_prepared(self, graph: Any) -> bool:
-        return isinstance(graph, EdgeSet) and not self.batched
+        keeps = isinstance(graph, EdgeSet) and graph.is_prepared
+        return keeps and not self.batched
 
     def prepared(
         self, what: Hashable, graphs: list[Any], build: Callable[[], T]
@@ -146,24 +188,41 @@ class PairSpace:
         given = [graph for graph in graphs if graph is not None]
         if not given or not all(map(self.is_prepared, given)):
             return build()
-        kind = self.unordered, self.bipartite, self.relations, self.is_reversed
+        kind = (
+            (self.unordered, self.undirected, self.bipartite),
+            (self.has_types and self.relations, self.is_reversed),
+        )
         key = what, kind, self.src.size, self.dst.size, self.device
         # A set that held itself would wait for the garbage collector.
         others = tuple(True if x is given[0] else x for x in graphs)
         return given[0].remember(key, others, build)
 
-    def listed(self, graph: Any, name: str) -> Tensor:
-        """The positions of the pairs in ``graph``, as and where they stand."""
-        if self.bipartite and isinstance(graph, nx.Graph):
-            raise TypeError(
-                f"'{name}' is a NetworkX graph, whose nodes are in one range, "
-                f"but the two sides of 'z' are numbered apart; pass 'networkx."
-                f"bipartite.biadjacency_matrix' of it"
-            )
+    def checked(self, graph: EdgeSet, name: str) -> Tensor:
+        """Returns the ``edge_index`` of a graph that fits this space."""
         step = -1 if self.is_reversed else 1
         n, m = [self.src.size, self.dst.size][::step]
-        weighted = name in ('exclude', 'known')
-        index = read_edges(graph, name, n, m, self._like, weighted)
+        if graph.bipartite and not self.bipartite:
+            raise ValueError(
+                f"'{name}' is bipartite, of shape {list(graph.shape)}, but "
+                f'the call is about one set of {n} nodes; pass the pair '
+                f"'(z_src, z_dst)', or give the graph a square shape"
+            )
+        if graph.bipartite is False and self.bipartite:
+            raise ValueError(
+                f"'{name}' has one set of nodes, but 'z' has {n} sources and "
+                f'{m} destinations; pass one edge store, a matrix such as '
+                f"'networkx.bipartite.biadjacency_matrix' gives, or "
+                f"'EdgeSet(edge_index, ({n}, {m}))'"
+            )
+        index = graph.index_within(name, n, m, self.home)
+        if not self.unordered:
+            graph.check_direction(name)
+        return index
+
+    def listed(self, graph: Any, name: str) -> Tensor:
+        """Returns the positions of the pairs in ``graph``, in their order."""
+        index = self.checked(as_edge_set(graph, name), name)
+        step = -1 if self.is_reversed else 1
         i, j = index.to(self.device).unbind()[::step]
         i, j = self.src.positions(i), self.dst.positions(j)
         if self.batched:
@@ -183,25 +242,31 @@ class PairSpace:
         check_range(types, name, self.relations, noun='relations')
         return types.to(self.device)
 
-    def typed(self, graph: Any, name: str) -> Tensor:
-        """:meth:`listed`, with the graph's own types if they count."""
+    def typed(self, graph: EdgeSet, name: str) -> Tensor:
+        """Returns :meth:`listed`, and the graph's types if they count."""
         index = self.listed(graph, name)
-        edge_type = getattr(graph, 'edge_type', None)
-        if not self.relations or edge_type is None:
+        if not self.has_types or graph.edge_type is None:
             return index
-        types = self.types(edge_type, f'{name}.edge_type', index.size(1))
+        types = self.types(graph.edge_type, f'{name}.edge_type', len(graph))
         return torch.cat([index, types[None]])
 
-    def links(self, graph: Any, name: str, edge_type: Any) -> Tensor:
-        """:meth:`listed`, with the types that a decoder of relations needs."""
-        if not self.relations:
-            refuse_types(edge_type)
-            return self.listed(graph, name)
-        if edge_type is None:
-            edge_type = getattr(graph, 'edge_type', None)
+    def links(self, graph: EdgeSet, name: str) -> Tensor:
+        """Returns :meth:`typed`, for a graph that must have the types."""
         index = self.listed(graph, name)
-        types = self.types(edge_type, 'edge_type', index.size(1))
+        if not self.has_types:
+            return index
+        types = self.types(graph.edge_type, 'edge_type', len(graph))
         return torch.cat([index, types[None]])
+
+    def liked(self, graph: EdgeSet) -> EdgeSet:
+        """Returns ``graph`` without its dislikes, which are no links."""
+        return graph.without_dislikes(self.undirected, self.has_types)
+
+    def mirrors(self, graph: EdgeSet) -> bool:
+        """Whether each edge of ``graph`` stands for its reverse too."""
+        if self.bipartite or (self.has_types and graph.edge_type is not None):
+            return False
+        return self.undirected or graph.directed is False
 
     def ids(self, links: Tensor) -> Tensor:
         """``links`` as the decoder numbers them."""
@@ -226,17 +291,43 @@ class PairSpace:
         return union(keys)
 
     def keys(self, graph: Any, name: str) -> Tensor:
-        """The set of pairs in ``graph``, which may be None."""
+        """Returns the set of pairs in ``graph``, which may be ``None``."""
         if graph is None:
             return torch.empty(0, dtype=torch.long, device=self.device)
-        return self.prepared(
-            'keys', [graph], lambda: self.distinct(self.listed(graph, name))
-        )
+        graph = as_edge_set(graph, name)
+
+        def build() -> Tensor:
+            index = self.listed(graph, name)
+            if self.mirrors(graph) and not self.unordered:
+                index = torch.cat([index, index.flip(0)], dim=1)
+            return self.distinct(index)
+
+        return self.prepared('keys', [graph], build)
 
     def columns(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Where the columns of each row's graph begin and end."""
         graph = self.src.graph[rows] if self.batched else 0 * rows
         return self.col_ptr[graph], self.col_ptr[graph + 1]
+
+    def candidates(
+        self, rows: Tensor, relation: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """Returns :meth:`columns`, narrowed on a ``HeteroData`` to the type of
+        node that each row's ``relation`` leads to."""
+        graph = self._hetero
+        if graph is None or relation is None or not self.has_types:
+            return self.columns(rows)
+        assert graph.node_types is not None and graph.relations is not None
+        end, size = 0 if self.is_reversed else 2, self.m
+        ranges = [graph.node_types[kind[end]] for kind in graph.relations]
+        check_range(relation, 'edge_type', len(ranges), noun='relations')
+        bounds = rows.new_tensor([[x.start, x.stop] for x in ranges])[relation]
+        ids = self.dst.ids(torch.arange(self.dst.size, device=self.device))
+        start, stop = torch.searchsorted(
+            encode(self.dst.graph, ids, size),
+            encode(self.src.graph[rows], bounds.T, size).contiguous(),
+        )
+        return start, stop
 
     def ranges(self) -> tuple[Tensor, Tensor]:
         """Each row's columns, with an unordered pair in one row only."""

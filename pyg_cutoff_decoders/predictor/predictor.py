@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import InnerProductDecoder
 
-from ..edges.edge_set import EdgeSet
+from ..edges.edge_set import EdgeSet, as_edge_set
 from ..functional.evaluation import LinkMetrics, evaluate
 from ..functional.exact_matrix import ExactMatrix
 from ..functional.logit_matrix import LogitMatrix
+from ..functional.ranker import Ranker
 from ..functional.ranking import best_links
 from ..inputs.checks import check_count
 from ..inputs.devices import workplace
@@ -85,7 +86,11 @@ class LinkPredictor:
         self._matrix, self.validation = ExactMatrix(matrix), {}
         if n > 0 and m > 0:  # So that the first request is as quick as any.
             self._matrix.columns(matrix.space)
-            best_links(self._matrix, 1, [0], [self._known], quiet=True)
+            best_links(self._ranker(), 1, [0])
+
+    def _ranker(self, exclude: Any = None) -> Ranker:
+        more = [] if exclude is None else [as_edge_set(exclude, 'exclude')]
+        return Ranker(self._matrix, self._matrix.space, [self._known, *more])
 
     @property
     def num_nodes(self) -> int | tuple[int, int]:
@@ -117,8 +122,7 @@ class LinkPredictor:
             exclude (torch.Tensor, optional): Pairs to leave out, beside the
                 known edges. (default: :obj:`None`)
         """
-        graphs = [self._known, exclude]
-        return best_links(self._matrix, k, nodes, graphs, candidates)
+        return best_links(self._ranker(exclude), k, nodes, candidates)
 
     def suggest(self, label: Any, k: int = 10) -> list[tuple[Any, float]]:
         r"""A node's best new links, as :obj:`(label, logit)`, best first.
@@ -129,10 +133,10 @@ class LinkPredictor:
         """
         node, names = self._labels[0].find(label), self._labels[-1].names
         k = min(check_count(k, 'k', 1), len(names) + 1)
-        found = best_links(self._matrix, k, [node], [self._known], quiet=True)
+        found = best_links(self._ranker(), k, [node])
         logits, index = (x[0].tolist() for x in found)
         pairs = zip(index, logits, strict=True)
-        return [(names[j], logit) for j, logit in pairs if j >= 0]
+        return [(names[j], logit) for j, logit in pairs if j < len(names)]
 
     def score(self, edge_index: Any) -> Tensor:
         r"""The logits of listed pairs.
@@ -141,7 +145,9 @@ class LinkPredictor:
             edge_index (torch.Tensor): Indices, of shape :obj:`[2, E]`.
         """
         links = self._matrix.space.listed(edge_index, 'edge_index')
-        return self._matrix.result(self._matrix.scores(links))
+        return self._matrix.result(
+            self._matrix.scores(self._matrix.space, links)
+        )
 
     def evaluate(
         self, edge_index: Any, *, exclude: Any = None, **kwargs: Any
@@ -155,8 +161,8 @@ class LinkPredictor:
             **kwargs (optional): :obj:`neg_edge_index`, :obj:`candidates`,
                 :obj:`k` and :obj:`side`.
         """
-        graphs = [self._known, exclude]
-        return evaluate(self._matrix, edge_index, graphs, **kwargs)
+        links = self._matrix.space.listed(edge_index, 'edge_index')
+        return evaluate(self._ranker(exclude), links, **kwargs)
 
     def save(self, path: str | os.PathLike) -> None:
         r"""Writes the predictor. If that fails, an old file stays whole.

@@ -9,7 +9,8 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.typing import SparseTensor
 
-from ..edges.containers import read_lone_graph, unwrap
+from ..edges.containers import matrix_entries
+from ..edges.edge_set import as_edge_set
 from ..edges.keys import contains, decode, encode, union
 from ..inputs.checks import warn
 from .encoder import Features, Pattern
@@ -65,7 +66,8 @@ def read_graph(graph: Any, num_nodes: Any, directed: bool | None) -> Graph:
         if set(graph) != set(range(len(graph))):
             labels = list(graph)
             graph = nx.convert_node_labels_to_integers(graph)
-    index, size = read_lone_graph(graph, num_nodes, 'graph', weighted=True)
+    read = as_edge_set(graph, 'graph', num_nodes).owned('graph')
+    index, size = read.without_dislikes(False).edge_index, read.num_nodes
     found = Graph(index, size, True, labels)
     if len(keys := found.keys(index)) == 0:
         raise ValueError(
@@ -92,7 +94,8 @@ def read_validation(graph: Graph, edges: Any) -> Tensor:
         edges = nx.relabel_nodes(edges, ids)
     if isinstance(edges, nx.Graph):
         edges = list(zip(*edges.edges(), strict=True)) or [[], []]
-    index = read_lone_graph(edges, graph.size, name)[0].to(graph.edges.device)
+    index = as_edge_set(edges, name, graph.size).owned(name).edge_index
+    index = index.to(graph.edges.device)
     index = graph.distinct(index)
     leaked = index[:, contains(graph.keys(graph.edges), graph.keys(index))]
     if index.size(1) == 0 or leaked.size(1) > 0:
@@ -142,7 +145,8 @@ def read_features(x: Any, graph: Graph) -> Features | None:
 
 def _matrix(x: Any, name: str) -> Tensor:
     if isinstance(x, SparseTensor) or hasattr(x, 'tocoo'):
-        index, values, shape, _ = unwrap(x, name)
+        entries: Any = matrix_entries(x, name)
+        index, values, shape = entries
         values = torch.ones(index.shape[1]) if values is None else values
         return torch.sparse_coo_tensor(
             index, values, shape, check_invariants=True

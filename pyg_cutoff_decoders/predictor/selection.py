@@ -119,7 +119,9 @@ class Selection:
         edges = graph.edges, graph.size
         # A bipartite graph has no common neighbours.
         names = ['three_paths'] if graph.bipartite else sorted(HEURISTICS)
-        first = PathDecoder(*edges, heuristic=names[0])
+        first = PathDecoder(
+            *edges, heuristic=names[0], directed=graph.directed
+        )
         self._offer(names[0], self._judge(first))
         each, start = monotonic() - start, monotonic()
 
@@ -130,7 +132,12 @@ class Selection:
         for name in names[1:]:
             if self._left() > 4 * each:
                 self._offer(
-                    name, self._judge(PathDecoder(*edges, heuristic=name))
+                    name,
+                    self._judge(
+                        PathDecoder(
+                            *edges, heuristic=name, directed=graph.directed
+                        )
+                    ),
                 )
 
         trials = [

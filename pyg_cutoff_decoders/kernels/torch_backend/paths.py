@@ -31,6 +31,14 @@ def _turned(way: Tensor) -> Tensor:
     return (way & 1) * 2 + (way >> 1)
 
 
+def _runs(x: Tensor, group: Tensor) -> tuple[tuple[Tensor, ...], list[int]]:
+    """Cuts ``x`` where ``group`` changes, and says where each part starts."""
+    counts = group.unique_consecutive(return_counts=True)[1]
+    return x.split(counts.tolist()) if len(x) else (), offsets(counts)[
+        :-1
+    ].tolist()
+
+
 def _bands(
     steps: Steps, weights: Weights, kind: int, starts: Tensor, back: bool
 ) -> Iterator[tuple[slice, Tensor]]:
@@ -53,9 +61,10 @@ def _bands(
             out += (matrix @ x.flatten(1)).view_as(x) * step[place, k]
         return out
 
-    size = max(1, (1 << (17 if ptr.is_cpu else 22)) // max(1, n))
-    for first in range(0, len(starts), size):
-        i = starts[first : first + size]
+    # A band holds about this many records, and this many walks of two steps.
+    walks_from = torch.zeros_like(ptr[1:]).index_add_(0, start, ptr.diff()[to])
+    cost = (walks_from[starts] + n).cumsum(0) >> 17
+    for i, first in zip(*_runs(starts, cost), strict=True):
         band, at = expand(ptr[i], ptr[i + 1])
         link = way.new_zeros(n, len(i)).index_put_((to[at], band), way[at])
         own = i, torch.arange(len(i), device=i.device)
@@ -92,7 +101,7 @@ def _bands(
             [a, b, source[..., 1], target[..., 0], reverse, joined, close], 2
         )
         yield (
-            slice(first, first + size),
+            slice(first, first + len(i)),
             torch.cat([two, three, others], 2).transpose(0, 1),
         )
 

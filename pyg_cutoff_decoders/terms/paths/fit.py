@@ -109,12 +109,25 @@ def _standard(x: Tensor) -> tuple[Tensor, Tensor]:
     return x, basis
 
 
+def fitted_shapes(directed: bool, bipartite: bool) -> list[tuple[int, ...]]:
+    """Returns the shapes of what :func:`fit_paths` returns."""
+    kind = walks.DIRECTED if directed else walks.SYMMETRIC
+    kind = walks.BIPARTITE if bipartite else kind
+    size = end_features(torch.empty(0, 2, device='cpu'), kind, 0).size(1)
+    return [
+        (size, size),
+        (1 + HIDDEN, len(FEATURES[kind].terms) + 1),
+        (HIDDEN,),
+    ]
+
+
 def fit_paths(graph: PathGraph, backend: str) -> tuple[Tensor, Tensor, Tensor]:
     """The matrix between the ends' features, and a head's two layers."""
     spec, edges = FEATURES[graph.kind], graph.arcs()
     table = spec.table(graph.levels)
-    size = end_features(graph.steps.degree[:0], graph.kind, 0).size(1)
-    shapes = [(size, size), (1 + HIDDEN, len(spec.terms) + 1), (HIDDEN,)]
+    shapes = fitted_shapes(
+        graph.kind == walks.DIRECTED, graph.kind == walks.BIPARTITE
+    )
     sizes = [math.prod(shape) for shape in shapes]
     point = torch.zeros(sum(sizes), dtype=torch.float32, device='cpu')
 
@@ -167,33 +180,3 @@ def fit_paths(graph: PathGraph, backend: str) -> tuple[Tensor, Tensor, Tensor]:
     parts(point)[1][1:].normal_(std=x.size(1) ** -0.5, generator=rng)
     between, layer, out = parts(minimize(objective, point, STEPS).double())
     return ends_basis @ between @ ends_basis.T, layer @ basis.T, out
-
-
-def fit_mixture(sample: Sample, terms: Tensor, prior: Tensor) -> Tensor:
-    """Weights of the two columns of ``terms``, neither below 0, and an offset.
-    With few edges they stay near ``prior``."""
-    x = torch.cat([terms, torch.ones_like(terms[:, :1])], dim=1)
-    spread = torch.cat(
-        [terms.std(dim=0).nan_to_num().clamp(min=1e-30), x.new_ones(1)]
-    )
-    x, prior = x / spread, prior * spread
-    x[:, :2] -= (mean := x[:, :2].mean(dim=0))
-    pull = x.new_tensor([0.1, 0.1, 1e-3]) / (sample.sign > 0).sum()
-    fits = []
-    for kept in [1, 1, 1], [0, 1, 1], [1, 0, 1], [0, 0, 1]:
-        mask = x.new_tensor(kept)
-
-        def objective(
-            w: Tensor, mask: Tensor = mask
-        ) -> tuple[float, Callable[[], Tensor]]:
-            value, slope = sample.loss(x @ w)
-            gap = w - prior
-            value += float(gap @ (pull * gap)) / 2
-            return value, lambda: (slope @ x + pull * gap) * mask
-
-        w = minimize(objective, 0 * mask, 40)
-        if (w[:2] >= 0).all():
-            fits.append((objective(w)[0], w))
-    w = min(fits, key=lambda fit: fit[0])[1]
-    w[2] -= mean @ w[:2]
-    return w / spread

@@ -118,6 +118,20 @@ class PathTerm:
             logits = self._jaccard(pairs(at), logits)
         return SparseRows(ptr, column, logits)
 
+    def dense_rows(
+        self, nodes: Tensor, back: bool, fitted: list[Tensor], backend: str
+    ) -> Tensor:
+        """Returns the whole term in the rows of ``nodes``, as a matrix."""
+        own, other = self.factors(fitted)[:: -1 if back else 1]
+        out, first = _times(own[nodes], other.T), 0
+        while first < len(nodes):
+            ptr, column, value = self.rows(
+                nodes[first:], back, fitted, backend
+            )
+            out[first + torch.repeat_interleave(ptr.diff()), column] += value
+            first += len(ptr) - 1
+        return out
+
 
 def lessened(graph: PathGraph, index: Tensor, joined: Tensor) -> list[Tensor]:
     """The features of both ends of pairs, as if none were joined."""

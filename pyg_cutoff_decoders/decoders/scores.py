@@ -1,0 +1,219 @@
+"""Scores of listed pairs and of whole rows, from any kind of decoder.
+
+Everything here is in float64 and in evaluation mode, and takes no gradient.
+A *condition* is the relation or the time of a pair or a row, if it has one.
+"""
+
+import inspect
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+from torch_geometric.nn import GAE
+
+from ..inputs.devices import workplace
+from ..ops.edge import score_edges
+from ..ops.factors import multiply_out
+from .relational import RelationalDecoder
+from .replica import evaluating, in_float64, uncompiled
+from .stock import as_factor_decoder, has_factors
+
+# The pairs that a callable gets at once. Its hidden layers then stay small.
+_CHUNK = 1 << 14
+
+
+class Scores(Protocol):
+    """A decoder together with its embeddings."""
+
+    def listed(self, index: Tensor, condition: Tensor | None) -> Tensor:
+        """Returns the ``[E]`` scores of the pairs in ``index``."""
+
+    def rows(
+        self,
+        nodes: Tensor,
+        transpose: bool,
+        condition: Tensor | None,
+        needed: Tensor,
+    ) -> Tensor:
+        """Returns the ``[Q, M]`` scores of ``nodes`` with every destination,
+        or with ``transpose`` every source. Entries outside the mask ``needed``
+        may hold any finite value."""
+
+
+def resolve(decoder: Any) -> Any:
+    """Returns the decoder that ``decoder`` stands for, if it is one at all."""
+    if getattr(decoder, '__func__', None) is GAE.decode:
+        decoder = decoder.__self__.decoder
+    decoder = uncompiled(decoder)
+    if not callable(decoder) or isinstance(decoder, GAE):
+        hint = "; pass 'model.decoder'" if hasattr(decoder, 'decoder') else ''
+        raise TypeError(
+            f"'decoder' must be a decoder, or a callable '(z, edge_index) -> "
+            f"logits' (got '{type(decoder).__name__}'){hint}"
+        )
+    return decoder
+
+
+def open_scores(decoder: Any, z: Any, batch: Any = None) -> Scores:
+    """Returns the scores of a decoder that holds no graph."""
+    if not has_factors(decoder):
+        return CallableScores(decoder, z)
+    if isinstance(decoder, RelationalDecoder):
+        return _RelationScores(decoder, z)
+    return _FactorScores(as_factor_decoder(decoder), z, batch)
+
+
+def _in_float64(decoder: Any, z: Any) -> tuple[Any, Tensor, Tensor | None]:
+    src, dst = decoder.check_embeddings(z)
+    dtype = torch.complex128 if src.is_complex() else torch.float64
+
+    def convert(x: Tensor) -> Tensor:
+        return x.detach().to(workplace(x.device)).to(dtype)
+
+    twin = in_float64(decoder, src.device)
+    return twin, convert(src), None if dst is None else convert(dst)
+
+
+class _FactorScores:
+    def __init__(self, decoder: Any, z: Any, batch: Any) -> None:
+        decoder, src, dst = _in_float64(decoder, z)
+        self.factors = decoder.pair_factors(src, dst, batch)
+        self.sides, self.backend = multiply_out(self.factors), decoder.backend
+
+    def listed(self, index: Tensor, condition: Tensor | None) -> Tensor:
+        index = index.to(self.sides[0].device)
+        return score_edges(self.factors, index, self.backend)
+
+    def rows(self, nodes: Tensor, transpose: bool, *_: Any) -> Tensor:
+        own, other = self.sides[:: -1 if transpose else 1]
+        return own[nodes.to(own.device)] @ other.T
+
+
+class _RelationScores:
+    def __init__(self, decoder: Any, z: Any) -> None:
+        self.decoder, self.src, self.dst = _in_float64(decoder, z)
+        self.ends = self.src, self.src if self.dst is None else self.dst
+        self.columns = [self.decoder.candidate_factors(x) for x in self.ends]
+
+    def listed(self, index: Tensor, condition: Any) -> Tensor:
+        triples = torch.cat([index, condition[None]]).to(self.src.device)
+        args = self.src, self.dst, triples, self.decoder.backend
+        return self.decoder.triple_logits(*args)
+
+    def rows(
+        self, nodes: Tensor, transpose: bool, condition: Any, needed: Tensor
+    ) -> Tensor:
+        own, device = self.ends[transpose], self.src.device
+        args = own[nodes.to(device)], condition.to(device), transpose
+        return (
+            self.decoder.query_factors(*args) @ self.columns[not transpose].T
+        )
+
+
+def parameter_names(decoder: Any) -> list[str]:
+    """Returns the names of a callable's parameters."""
+    function = getattr(decoder, 'forward', decoder)
+    if (schema := getattr(function, 'schema', None)) is not None:
+        return [argument.name for argument in schema.arguments[1:]]
+    return list(inspect.signature(function).parameters)
+
+
+class Call:
+    """Calls a decoder for its logits, in evaluation mode if it is a module."""
+
+    def __init__(self, decoder: Any) -> None:
+        scripted = torch.jit.ScriptModule, torch.fx.GraphModule
+        if isinstance(decoder, Module) and not isinstance(decoder, scripted):
+            decoder = evaluating(decoder)
+        self.decoder = decoder
+        takes_sigmoid = 'sigmoid' in parameter_names(decoder)
+        self.options = {'sigmoid': False} if takes_sigmoid else {}
+
+    def __call__(self, z: Any, index: Tensor, types: Tensor | None) -> Tensor:
+        args = [index.contiguous()] + ([] if types is None else [types])
+        out, count = self.decoder(z, *args, **self.options), index.size(1)
+        if not isinstance(out, Tensor) or out.numel() != count:
+            got = list(out.shape) if isinstance(out, Tensor) else type(out)
+            raise ValueError(
+                f"'decoder' must return a tensor with one score for each of "
+                f'the {count} pairs that it is given (got {got})'
+            )
+        return out.reshape(-1)
+
+
+class CallableScores:
+    """The scores of a callable whose factors are unknown."""
+
+    def __init__(self, decoder: Any, z: Any) -> None:
+        self.call, self.z = Call(decoder), z
+        self.home = home_of(z, decoder)
+        self._in_unit_range, self._saturated = True, False
+
+    def _scores(self, index: Tensor, condition: Tensor | None) -> Tensor:
+        found = []
+        for first in range(0, index.size(1), _CHUNK):
+            part = slice(first, first + _CHUNK)
+            types = (
+                None if condition is None else condition[part].to(self.home)
+            )
+            found.append(
+                self.call(self.z, index[:, part].to(self.home), types)
+            )
+        scores = torch.cat(found) if found else index.new_empty(0)
+        if scores.isnan().any():
+            raise ValueError(
+                "'decoder' returned NaN, so pairs cannot be compared; check "
+                'whether training has diverged'
+            )
+        return scores.detach().to(index.device)
+
+    def _watch(self, scores: Tensor, query: Tensor) -> Tensor:
+        """Notes whether ``scores`` look like probabilities that have rounded
+        to 1 twice in one ``query``."""
+        if self._in_unit_range and len(scores) > 0:
+            low, high = scores.float().aminmax()
+            inside = scores.is_floating_point() and 0 <= low and high <= 1
+            self._in_unit_range = bool(inside)
+            if inside:
+                near = query[scores >= 1 - torch.finfo(scores.dtype).eps]
+                self._saturated |= len(near.unique()) < len(near)
+        return scores.double()
+
+    def check_logits(self) -> None:
+        """Raises if all scores so far look like saturated probabilities."""
+        if self._in_unit_range and self._saturated:
+            raise ValueError(
+                "'decoder' must return logits (got scores from 0 to 1, of "
+                'which several round to 1 and tie); leave out its sigmoid, '
+                'or double its scores if they are a true similarity'
+            )
+
+    def listed(self, index: Tensor, condition: Tensor | None) -> Tensor:
+        return self._watch(self._scores(index, condition), 0 * index[0])
+
+    def rows(
+        self,
+        nodes: Tensor,
+        transpose: bool,
+        condition: Tensor | None,
+        needed: Tensor,
+    ) -> Tensor:
+        query, other = needed.nonzero().T
+        index = torch.stack([nodes[query], other][:: -1 if transpose else 1])
+        types = (
+            None if condition is None else condition.to(query.device)[query]
+        )
+        scores = self._watch(self._scores(index, types), query)
+        return scores.new_zeros(needed.shape).masked_scatter_(needed, scores)
+
+
+def home_of(z: Any, decoder: Any) -> torch.device:
+    """Returns the device of a callable's ``z``, or else of its parameters."""
+    held = list(z.values()) if isinstance(z, dict) else z
+    held = list(held) if isinstance(held, (tuple, list)) else [held]
+    module = getattr(decoder, '__self__', decoder)
+    if isinstance(module, Module):
+        held += module.parameters()
+    devices = (x.device for x in held if isinstance(x, Tensor))
+    return next(devices, torch.device('cpu'))

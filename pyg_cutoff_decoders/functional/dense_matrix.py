@@ -1,0 +1,176 @@
+"""Rankings from whole rows of scores, for a decoder without factors."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..decoders.relational import MAX_RELATIONS
+from ..decoders.scores import CallableScores, Scores, home_of
+from ..decoders.term import TermDecoder, TermScores
+from ..edges.edge_set import EdgeSet
+from ..kernels.pairs import Pairs, pointers
+from ..ops.factors import full_dtype
+from ..ops.ranks import dense_places, live_pairs
+from ..pairs.bands import progress_bar
+from ..pairs.queries import Queries
+from ..pairs.space import PairSpace
+from .logit_matrix import batch_of, one_set
+
+# The scores that are held at a time, unless one row has more.
+_HELD = 1 << 20
+
+
+class DenseMatrix:
+    """Offers what :class:`ExactMatrix` does, a band of rows at a time.
+
+    Args:
+        decoder: A callable, or a :class:`TermDecoder`.
+        z: What the decoder takes as embeddings.
+        batch: The graph of each node.
+        graphs: The graphs of the call.
+        typed: Whether a callable takes edge types.
+        progress: Whether to show a progress bar.
+    """
+
+    symmetric = False
+
+    def __init__(
+        self,
+        decoder: Any,
+        z: Any,
+        batch: Any,
+        graphs: Sequence[EdgeSet] = (),
+        typed: bool = False,
+        progress: bool = False,
+    ) -> None:
+        batch, self.progress = batch_of(batch, graphs), progress
+        self.source: Scores
+        if isinstance(decoder, TermDecoder):
+            src, dst = decoder.check_embeddings(z)
+            with torch.no_grad():
+                self.source = TermScores(decoder, z, batch)
+            relations = decoder.num_relations
+        else:
+            src, dst = _rows_of(
+                one_set(z, graphs), home_of(z, decoder), graphs
+            )
+            self.source = CallableScores(decoder, z)
+            pairs = len(src) * len(src if dst is None else dst)
+            relations = typed * min(MAX_RELATIONS, 2**62 // max(1, pairs))
+        self.dtype = full_dtype(src.real, dst)
+        self.space = PairSpace(src, dst, batch, False, relations, graphs)
+
+    def result(self, x: Tensor) -> Tensor:
+        """Returns ``x`` where ``z`` is. It ends a call, so it is here that
+        all of a callable's scores are known to be logits."""
+        if isinstance(self.source, CallableScores):
+            self.source.check_logits()
+        x = x.to(self.dtype) if x.is_floating_point() else x
+        return x.to(self.space.home)
+
+    @torch.no_grad()
+    def scores(self, space: PairSpace, links: Tensor) -> Tensor:
+        """Returns the scores of listed pairs."""
+        index = space.ids(links[:2]).to(space.device)
+        condition = space.conditions(links[2]) if len(links) > 2 else None
+        return _comparable(self.source.listed(index, condition))
+
+    def _bands(
+        self, queries: Queries, pairs: Pairs, among: Tensor | None
+    ) -> Iterator[tuple[slice, Tensor]]:
+        """Yields runs of queries, each with a mask of its candidates."""
+        m = queries.space.dst.size
+        step, allowed = max(1, _HELD // max(1, m)), None
+        if among is not None:
+            allowed = among.new_zeros(m, dtype=torch.bool)
+            allowed[among] = True
+        with progress_bar(len(queries) * m, self.progress) as advance:
+            for first in range(0, len(queries), step):
+                part = slice(first, min(first + step, len(queries)))
+                live = live_pairs(pairs.select(part), m)
+                yield part, live if allowed is None else live & allowed
+                advance(live.numel())
+
+    @torch.no_grad()
+    def _rows(self, queries: Queries, part: slice, needed: Tensor) -> Tensor:
+        space, condition = queries.space, None
+        if queries.relation is not None:
+            condition = space.conditions(queries.relation[part])
+        nodes, order = space.src.ids(queries.node[part]), space.dst.order
+        if order is not None:
+            needed = needed[:, space.dst.inverse]
+        x = self.source.rows(nodes, space.is_reversed, condition, needed)
+        return _comparable(x if order is None else x[:, order])
+
+    def top(
+        self, queries: Queries, pairs: Pairs, among: Tensor | None, k: int
+    ) -> Iterator[tuple[slice, Tensor, Tensor]]:
+        """See :meth:`ExactMatrix.top`."""
+        for part, live in self._bands(queries, pairs, among):
+            x = self._rows(queries, part, live).masked_fill_(~live, -torch.inf)
+            count = min(k, x.size(1))
+            # Of the scores that tie with the last of the best, take the first.
+            last = x.topk(count).values[:, -1:]
+            above, tied = x > last, x == last
+            room = count - above.sum(dim=1, keepdim=True)
+            chosen = above | (tied & (tied.cumsum(dim=1) <= room))
+            index = chosen.nonzero()[:, 1].view(len(x), count)
+            best, order = x.gather(1, index).sort(descending=True, stable=True)
+            index = index.gather(1, order)
+            yield part, best, index.masked_fill_(best == -torch.inf, -1)
+
+    def places(
+        self,
+        queries: Queries,
+        pairs: Pairs,
+        among: Tensor | None,
+        row: Tensor,
+        column: Tensor,
+    ) -> tuple[Tensor, Tensor]:
+        """See :meth:`ExactMatrix.places`."""
+        ptr = pointers(row, len(queries)).tolist()
+        logits = row.new_empty(len(row), dtype=torch.float64)
+        places = row.new_empty(3, len(row))
+        for part, live in self._bands(queries, pairs, among):
+            links = slice(ptr[part.start], ptr[part.stop])
+            i, j = row[links] - part.start, column[links]
+            needed = live.clone()
+            needed[i, j] = True
+            x = self._rows(queries, part, needed)
+            logits[links], places[:, links] = (
+                x[i, j],
+                dense_places(x, live, i, j),
+            )
+        return logits, places
+
+
+def _comparable(scores: Tensor) -> Tensor:
+    if scores.sum().isnan() and scores.isnan().any():
+        raise ValueError(
+            "The decoder's logits hold NaN, so pairs cannot be compared; "
+            'check whether training has diverged'
+        )
+    return scores
+
+
+def _rows_of(
+    z: Any, device: torch.device, graphs: Sequence[EdgeSet]
+) -> tuple[Tensor, Tensor | None]:
+    """Returns tensors with a row for each source and each destination. A
+    graph says how many those are if ``z`` does not."""
+    if isinstance(z, Tensor):
+        return z, None
+    if isinstance(z, (tuple, list)) and len(z) == 2:
+        if all(isinstance(side, Tensor) for side in z):
+            return z[0], z[1]
+    for graph in graphs:
+        if None not in graph.stated_size:
+            src, dst = (torch.empty(n, 0, device=device) for n in graph.shape)
+            return src, dst if graph.bipartite else None
+    raise TypeError(
+        f"'z' must be a tensor with a row for each node, or a pair of them "
+        f'(got {type(z).__name__}); any other needs a graph that states its '
+        f"size, such as an edge store or 'EdgeSet(edge_index, num_nodes)'"
+    )
