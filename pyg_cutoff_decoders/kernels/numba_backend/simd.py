@@ -262,30 +262,35 @@ def decay(_: Any, x: Any) -> Any:
 
 @intrinsic
 def log(_: Any, x: Any) -> Any:
-    """The logarithm of finite float64 lanes that are about 1 or more."""
+    """The logarithm of finite lanes that are about 1 or more."""
+    info = np.finfo(str(x.dtype))
     # 2 atanh(s) / s, as a polynomial in the square of s.
     whole_series = Polynomial(2 / np.arange(1, 30, 2))
-    series = whole_series.convert([0, 0.0295], Chebyshev).cutdeg(6)
+    series = whole_series.convert([0, 0.0295], Chebyshev)
+    series = series.cutdeg(2 if info.bits == 32 else 6)
     terms = series.convert(kind=Polynomial).coef
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        vector, whole = args[0].type, ir.VectorType(ir.IntType(64), x.lanes)
+        vector = args[0].type
+        whole = ir.VectorType(ir.IntType(info.bits), x.lanes)
 
         def constant(value: float) -> Any:
             return vector([float(value)] * x.lanes)
 
         def bits(value: float) -> Any:
-            return whole([int(np.float64(value).view(np.int64))] * x.lanes)
+            pattern = info.dtype.type(value).view(f'int{info.bits}')
+            return whole([int(pattern)] * x.lanes)
 
         def fused(a: Any, b: Any, c: Any) -> Any:
             return call(builder, 'fmuladd.{}', vector, a, b, c)
 
         # x = 2 ** n * m with m near 1; log(m) = 2 atanh((m - 1) / (m + 1)).
-        raw, shift = builder.bitcast(args[0], whole), whole([52] * x.lanes)
+        raw = builder.bitcast(args[0], whole)
+        shift, magic = whole([int(info.nmant)] * x.lanes), 2.0**info.nmant
         n = builder.lshr(builder.sub(raw, bits(0.5**0.5)), shift)
         m = builder.bitcast(builder.sub(raw, builder.shl(n, shift)), vector)
-        n = builder.bitcast(builder.or_(n, bits(2.0**52)), vector)
-        n, one = builder.fsub(n, constant(2.0**52)), constant(1)
+        n = builder.bitcast(builder.or_(n, bits(magic)), vector)
+        n, one = builder.fsub(n, constant(magic)), constant(1)
         s = builder.fdiv(builder.fsub(m, one), builder.fadd(m, one))
         square, series = builder.fmul(s, s), constant(terms[-1])
         for term in terms[-2::-1]:
