@@ -1,155 +1,253 @@
-"""The models, losses and settings of three of PyG's examples, with their own
-decoders and with ours."""
+"""Runs PyG's own example scripts with the changes that the manual shows.
 
-import time
+``--examples`` is the ``examples`` folder of a checkout of PyG. MovieLens and
+UMLS stand in for the larger data sets, and some scripts run for fewer epochs.
+The script with a neighbour loader needs ``torch-sparse`` or ``pyg-lib``.
+"""
+
+import contextlib
+import io
+import re
+import sys
+from pathlib import Path
 from statistics import mean
+from unittest import mock
 
+import numpy as np
 import torch
-import torch.nn.functional as F
-from torch_geometric import seed_everything
-from torch_geometric.nn import GAE, GCN, InnerProductDecoder, RGCNConv
-from torch_geometric.transforms import NormalizeFeatures, RandomLinkSplit
+from torch_geometric import datasets, seed_everything
+from torch_geometric.data import Data, HeteroData
+from torch_geometric.nn import GCN, MLP
+from torch_geometric.transforms import RandomLinkSplit
 from torch_geometric.utils import negative_sampling
 
-from examples import knowledge_graph
-from pyg_cutoff_decoders import (
-    CutoffDecoder,
-    PathDecoder,
-    RelationalDecoder,
-    evaluate_links,
-)
+import pyg_cutoff_decoders as package
+from pyg_cutoff_decoders import PathDecoder, evaluate_links, top_links
 
-from .common import arguments, header, row, run_parts
+from .common import arguments, header, peak_megabytes, row, run_parts
 from .data import load
-from .link_runs import auc
-from .relations import gathered
 
-
-def cross_entropy(pos, neg):
-    labels = torch.cat([torch.ones_like(pos), torch.zeros_like(neg)])
-    return F.binary_cross_entropy_with_logits(torch.cat([pos, neg]), labels)
-
-
-def link_pred_loss(model, z, pos):
-    neg = negative_sampling(pos, len(z), pos.size(1))
-    return cross_entropy(*(model.decode(z, x, False) for x in (pos, neg)))
-
-
-#: The widths, the epochs and the loss.
+GUIDE = Path(__file__).parents[1] / 'docs' / 'pyg_examples.md'
+#: For each script: its data, its seeds, and what is changed in both runs.
 SCRIPTS = {
-    'autoencoder.py': (32, 16, 400, GAE.recon_loss),
-    'link_pred.py': (128, 64, 100, link_pred_loss),
+    'autoencoder.py': ('Cora', 3, {}),
+    'link_pred.py': ('Cora', 3, {}),
+    'lightgcn.py': ('MovieLens', 1, {}),
+    'hetero/bipartite_sage_unsup.py': (
+        'MovieLens',
+        1,
+        {'num_workers=16': 'num_workers=0', 'range(1, 21)': 'range(1, 6)'},
+    ),
+    'rgcn_link_pred.py': ('UMLS', 1, {'range(1, 10001)': 'range(1, 151)'}),
+    'kge_fb15k_237.py': ('UMLS', 1, {}),
 }
+#: These train another decoder, so the unchanged script has to run too.
+RETRAINED = 'autoencoder.py', 'link_pred.py'
 
 
-def on_cora(data, script, ours, seed):
-    """AUC, MRR and milliseconds an epoch, for each way to score."""
-    seed_everything(seed)
-    train, val, test = RandomLinkSplit(0.05, 0.1, True, split_labels=True)(
-        data
-    )
-    hidden, width, epochs, loss = SCRIPTS[script]
-    decoder = CutoffDecoder(width) if ours else InnerProductDecoder()
-    model = GAE(GCN(data.num_features, hidden, 2, width), decoder)
-    optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
-    held, tested = (
-        (x.pos_edge_label_index, x.neg_edge_label_index) for x in (val, test)
-    )
-    best, took = -1, 0
-    for epoch in range(epochs):
-        start = time.perf_counter()
-        optimizer.zero_grad()
-        z = model.encode(train.x, train.edge_index)
-        loss(model, z, train.pos_edge_label_index).backward()
-        took += time.perf_counter() - start
-        if epoch % 5 == 0 and (score := auc(decoder, z, *held)) > best:
-            state = {k: v.clone() for k, v in decoder.state_dict().items()}
-            best, chosen = score, z.detach()
-        start = time.perf_counter()
-        optimizer.step()
-        took += time.perf_counter() - start
-    decoder.load_state_dict(state)
-    if ours:
-        paths = PathDecoder(train, decoder=decoder).calibrate(chosen, held[0])
-        rivals = {'`CutoffDecoder`': decoder, 'And `PathDecoder`': paths}
-    else:
-        counts = PathDecoder(train, heuristic='adamic_adar')
-        rivals = {'Adamic-Adar': counts, 'Stock': decoder}
-    return {
-        name: (
-            100 * auc(rival, chosen, *tested),
-            100 * evaluate_links(rival, chosen, tested[0], exclude=data).mrr,
-            1e3 * took / epochs * (name != 'Adamic-Adar'),
+def upgraded(source: str, script: str) -> str:
+    """Applies the manual's changes to the source of a script."""
+    section = GUIDE.read_text().split(f'## `{script}`')[1]
+    diff = re.search(r'```diff\n(.*?)```', section, re.S)[1]
+    for hunk in diff.split('@@\n'):
+        lines = hunk.splitlines(keepends=True)
+        old, new = (
+            ''.join(line[1:] for line in lines if line[0] != other)
+            for other in '+-'
         )
-        for name, rival in rivals.items()
+        assert old in source, f'{script} lacks {old!r}'
+        source = source.replace(old, new, 1) if old else source + new
+    return source
+
+
+class OneGraph(list):
+    def __init__(self, graph, **attributes):
+        super().__init__([graph])
+        vars(self).update(attributes)
+
+
+def stand_ins(root: Path) -> dict:
+    """Replacements for the data set classes that the scripts import."""
+    planetoid = datasets.Planetoid
+
+    def movielens(item):
+        path = root / 'tables/ml-latest-small/ratings.tsv.xz'
+        ids = torch.from_numpy(np.loadtxt(path, usecols=(0, 1))).T
+        index = torch.stack([x.unique(return_inverse=True)[1] for x in ids])
+        sizes = (index.amax(dim=1) + 1).tolist()
+        data = HeteroData()
+        data['user'].num_nodes, data[item].num_nodes = sizes
+        return data, index[:, torch.randperm(index.size(1))]
+
+    def taobao(_):
+        data, index = movielens('item')
+        data['user', 'to', 'item'].edge_index = index
+        data['category'].num_nodes = 1
+        data['item', 'to', 'category'].edge_index = index[:, :0]
+        return OneGraph(data)
+
+    def amazon(_):
+        data, index = movielens('book')
+        test, train = index.tensor_split([index.size(1) // 5], dim=1)
+        data['user', 'rates', 'book'].edge_index = train
+        data['user', 'rates', 'book'].edge_label_index = test
+        data['book', 'rated_by', 'user'].edge_index = train.flip(0)
+        return OneGraph(data)
+
+    def triples(split):
+        path = root / f'knowledge_graphs/UMLS/{split}.txt.gz'
+        rows = torch.from_numpy(np.loadtxt(path, dtype=np.int64)).T
+        return rows[[0, 2]], rows[1]
+
+    def knowledge_graph(_, split):
+        index, types = triples(split.replace('val', 'valid'))
+        return OneGraph(Data(None, index, edge_type=types, num_nodes=135))
+
+    def with_reverses(*_):
+        data = Data(num_nodes=135)
+        for split in 'test', 'valid', 'train':
+            index, types = triples(split)
+            data[f'{split}_edge_index'], data[f'{split}_edge_type'] = (
+                index,
+                types,
+            )
+        data.edge_index = torch.cat([index, index.flip(0)], dim=1)
+        data.edge_type = torch.cat([types, types + 46])
+        return OneGraph(data, num_relations=92)
+
+    return {
+        'Planetoid': lambda _, *args, **kwargs: planetoid(
+            root / 'Planetoid', *args, **kwargs
+        ),
+        'Taobao': taobao,
+        'AmazonBook': amazon,
+        'FB15k_237': knowledge_graph,
+        'RelLinkPredDataset': with_reverses,
     }
 
 
-def cora(args):
-    data = NormalizeFeatures()(load(args.root, 'Cora'))
-    header('Script', 'Decoder', 'AUC', 'MRR', 'Epoch (ms)')
-    for script in SCRIPTS:
-        runs = [
-            on_cora(data, script, False, seed)
-            | on_cora(data, script, True, seed)
-            for seed in range(3)
-        ]
-        for name in runs[0]:
-            cells = zip(*(run[name] for run in runs), strict=True)
-            row(f'`{script}`', name, *(f'{mean(x):.1f}' for x in cells))
-
-
-def on_umls(root, score, width=500, epochs=40):
-    """The test MRR, and the seconds of an epoch."""
-    seed_everything(0)
-    splits, n, relations = knowledge_graph.load(root, 'UMLS')
-    index, types = splits[0].edge_index, splits[0].edge_type
-    both = knowledge_graph.with_reverses(splits[0], relations)
-    graph = both.edge_index, both.edge_type
-    nodes = torch.nn.init.xavier_uniform_(
-        torch.empty(n, width)
-    ).requires_grad_()
-    first, second = (
-        RGCNConv(width, width, 2 * relations, num_blocks=5) for _ in range(2)
-    )
-    decoder = RelationalDecoder(relations, width)
-    parameters = [
-        nodes,
-        *torch.nn.ModuleList([first, second, decoder]).parameters(),
-    ]
-    optimizer = torch.optim.Adam(parameters, lr=0.01)
-
-    def encode(training):
-        return second(
-            F.dropout(first(nodes, *graph).relu(), 0.2, training), *graph
-        )
-
-    start = time.perf_counter()
-    for _ in range(epochs):
-        optimizer.zero_grad()
-        z, end = encode(True), torch.randint(2, [1, len(types)])
-        wrong = index.scatter(0, end, torch.randint(n, end.shape))
-        loss = cross_entropy(
-            *(score(decoder, z, x, types) for x in (index, wrong))
-        )
-        squares = z.square().mean() + decoder.rel_emb.square().mean()
-        (loss + 0.01 * squares).backward()
-        torch.nn.utils.clip_grad_norm_(parameters, 1.0)
-        optimizer.step()
-    took, known = time.perf_counter() - start, knowledge_graph.joined(splits)
-    found = evaluate_links(decoder, encode(False), splits[2], exclude=known)
-    return found.mrr, took / epochs
-
-
-def umls(args):
-    header('`rgcn_link_pred.py`', 'MRR', 'Epoch (s)')
-    for name, score in (
-        ('Its own', gathered),
-        ('Ours', RelationalDecoder.forward),
+def run(root: Path, source: str, script: str, seed: int) -> tuple[dict, tuple]:
+    """Runs a script. Returns its variables, and the arguments of its last
+    call of ``evaluate_links``."""
+    argv = [script] + ['--model', 'transe'] * script.startswith('kge')
+    scope = {'__file__': script, '__name__': '__main__'}
+    seed_everything(seed)
+    with (
+        mock.patch.multiple(datasets, **stand_ins(root)),
+        mock.patch.object(sys, 'argv', argv),
+        mock.patch.object(package, 'evaluate_links') as judge,
+        contextlib.redirect_stdout(io.StringIO()),
+        contextlib.redirect_stderr(io.StringIO()),
     ):
-        row(name, *(f'{x:.3f}' for x in on_umls(args.root, score)))
+        exec(compile(source, script, 'exec'), scope)
+    return scope, judge.call_args
 
+
+def measure(args, script: str, seed: int) -> list:
+    """The metrics of the script, of its model with our decoder, of our term
+    alone, and of the two together."""
+    source = (args.examples / script).read_text()
+    for old, new in SCRIPTS[script][2].items():
+        assert old in source, f'{script} lacks {old!r}'
+        source = source.replace(old, new)
+    (decoder, z, *rest), options = run(
+        args.root, upgraded(source, script), script, seed
+    )[1]
+    inner, both = (
+        evaluate_links(x, z, *rest, **options)
+        for x in (decoder.decoder, decoder)
+    )
+    decoder.mix, decoder.scale = 0, 1
+    alone, own = evaluate_links(decoder, z, *rest, **options), inner
+    if script in RETRAINED:
+        scope = run(args.root, source, script, seed)[0]
+        model, train = scope['model'], scope['train_data']
+        z = model.encode(train.x, train.edge_index)
+        own = evaluate_links(model.decode, z, scope['test_data'])
+    return [own, inner, alone, both]
+
+
+def cells(runs: list[list]) -> list[str]:
+    return [
+        f'{100 * mean(x.mrr for x in column):.1f} / '
+        f'{100 * mean(x.recall[20] for x in column):.1f}'
+        for column in zip(*runs, strict=True)
+    ]
+
+
+def scripts(args):
+    """Prints MRR / Recall@20."""
+    header(
+        'Script',
+        'Data',
+        'As it is',
+        'With our decoder',
+        'Counts alone',
+        'Upgraded',
+    )
+    for script in args.scripts or SCRIPTS:
+        data, seeds, _ = SCRIPTS[script]
+        runs = [measure(args, script, seed) for seed in range(seeds)]
+        row(f'`{script}`', data, *cells(runs))
+
+
+class PairMLP(torch.nn.Module):
+    """An MLP on the product of a pair's embeddings."""
+
+    def __init__(self, channels):
+        super().__init__()
+        self.mlp = MLP([channels, channels, 1], norm=None)
+
+    def forward(self, z, pairs):
+        return self.mlp(z[pairs[0]] * z[pairs[1]]).view(-1)
+
+
+def mlp(args):
+    """A GCN under an MLP on Cora, with the epoch chosen by validation AUC."""
+    runs = []
+    for seed in range(3):
+        seed_everything(seed)
+        split = RandomLinkSplit(0.05, 0.1, is_undirected=True)
+        train, val, test = split(load(args.root, 'Cora'))
+        x, edges = train.x.to_sparse_csr(), train.edge_index
+        encoder, decoder = GCN(x.size(1), 64, 2, 32), PairMLP(32)
+        weights = [*encoder.parameters(), *decoder.parameters()]
+        optimizer, best = torch.optim.Adam(weights, lr=0.01), (0,)
+        for _ in range(100):
+            optimizer.zero_grad()
+            z, others = encoder(x, edges), negative_sampling(edges, len(x))
+            auc = evaluate_links(decoder, z, val, neg_edge_index=val).auc
+            if auc > best[0]:
+                best = (
+                    auc,
+                    z.detach(),
+                    {k: v.clone() for k, v in decoder.state_dict().items()},
+                )
+            logits = torch.cat([-decoder(z, edges), decoder(z, others)])
+            torch.nn.functional.softplus(logits).mean().backward()
+            optimizer.step()
+        decoder.load_state_dict(best[2])
+        both = PathDecoder(train, decoder=decoder).calibrate(best[1], val)
+        judged = (
+            (decoder, best[1]),
+            (PathDecoder(train), None),
+            (both, best[1]),
+        )
+        runs.append([evaluate_links(*model, test) for model in judged])
+    header('MLP', 'Paths alone', 'MLP and paths')
+    row(*cells(runs))
+
+    z, edges = torch.randn(20_000, 32), torch.randint(20_000, (2, 100_000))
+    decoder = PathDecoder(edges, len(z), PairMLP(32))
+    top_links(decoder, z, 10, nodes=[0])
+    memory = peak_megabytes(lambda: top_links(decoder, z, 10), 'cpu')
+    print(f'\ntop_links for all of 20,000 nodes: {memory:.0f} MB')
+
+
+PARTS = {'scripts': scripts, 'mlp': mlp}
 
 if __name__ == '__main__':
-    parts = {f.__name__: f for f in (cora, umls)}
-    run_parts(arguments(__doc__, parts), parts)
+    parser = arguments(__doc__, PARTS)
+    parser.add_argument('--examples', type=Path, default='examples')
+    parser.add_argument('--scripts', nargs='*', choices=SCRIPTS)
+    run_parts(parser, PARTS)

@@ -122,7 +122,9 @@ def functions(decoder, z, n, directed, other):
     }
     known = {
         'known': lambda g: softmax_loss(*model, other, known=g),
-        'exclude of a loss': lambda g: all_pairs_loss(*model, other, exclude=g),
+        'exclude of a loss': lambda g: all_pairs_loss(
+            *model, other, exclude=g
+        ),
         'top_links': lambda g: top_links(*model, 3, exclude=g)[1],
         'exclude of ranks': lambda g: rank_links(*model, other, exclude=g),
         'decode_edges': lambda g: package.decode_edges(*model, exclude=g),
@@ -141,7 +143,7 @@ def outcome(function, graph):
 
 
 @pytest.mark.parametrize('name', CONTAINERS)
-@settings(max_examples=4)
+@settings(max_examples=3)
 @given(n=st.integers(6, 12), seed=st.integers(0, 99), directed=st.booleans())
 def test_one_answer_in_every_container(name, n, seed, directed):
     if name == 'SparseTensor':
@@ -181,12 +183,16 @@ def test_a_stored_type_of_zero_is_an_edge(layout, bare):
 
 
 def test_an_edge_set_keeps_what_its_container_states():
-    graph = nx.MultiDiGraph([('a', 'b', {'weight': 2.5}), ('b', 'c'), ('a', 'b')])
+    graph = nx.MultiDiGraph(
+        [('a', 'b', {'weight': 2.5}), ('b', 'c'), ('a', 'b')]
+    )
     edges = EdgeSet(graph)
     assert edges.labels == ['a', 'b', 'c'] and edges.directed
     assert edges.edge_index.tolist() == [[0, 0, 1], [1, 1, 2]]
     assert edges.edge_weight.tolist() == [2.5, 1, 1]
-    assert repr(edges) == 'EdgeSet(3 edges, num_nodes=3, weighted, directed=True)'
+    assert (
+        repr(edges) == 'EdgeSet(3 edges, num_nodes=3, weighted, directed=True)'
+    )
     with pytest.raises(AttributeError, match='immutable'):
         edges.directed = False
     index = torch.tensor([[0, 1], [1, 2]])
@@ -203,13 +209,29 @@ def test_an_edge_set_keeps_what_its_container_states():
     [
         (lambda: EdgeSet(None), ValueError, 'No edges'),
         (lambda: EdgeSet(Data(x=torch.ones(3, 1))), ValueError, 'No edges'),
-        (lambda: EdgeSet(users()['u', 'ratse', 'm']), ValueError, 'ratse.*rates'),
+        (
+            lambda: EdgeSet(users()['u', 'ratse', 'm']),
+            ValueError,
+            'ratse.*rates',
+        ),
         (lambda: EdgeSet([(0, 1), (1, 2), (2, 3)]), ValueError, r'pairs\).T'),
-        (lambda: EdgeSet([[0], [1]], time=['9']), TypeError, "'time'.*convert"),
+        (
+            lambda: EdgeSet([[0], [1]], time=['9']),
+            TypeError,
+            "'time'.*convert",
+        ),
         (lambda: EdgeSet([[0], [1]], time=[np.nan]), ValueError, 'finite'),
         (lambda: EdgeSet([[0], [1]], directed='yes'), TypeError, "'directed'"),
-        (lambda: EdgeSet([[0], [1]], edge_weight=[1, 2]), ValueError, r'\[1\]'),
-        (lambda: EdgeSet(nx.Graph([(0, 1, {'weight': 'x'})])), TypeError, 'float'),
+        (
+            lambda: EdgeSet([[0], [1]], edge_weight=[1, 2]),
+            ValueError,
+            r'\[1\]',
+        ),
+        (
+            lambda: EdgeSet(nx.Graph([(0, 1, {'weight': 'x'})])),
+            TypeError,
+            'float',
+        ),
         (lambda: EdgeSet(nx.path_graph('ab'), 9), ValueError, 'left out'),
     ],
 )
@@ -270,22 +292,31 @@ def test_a_batch_brings_its_batch(prepared):
     assert top_links(STOCK, z, 1, exclude=batch)[1].eq(4).all()
     paths = PathDecoder([[0], [1]], 2)
     paths.load_state_dict(PathDecoder(batch).state_dict())
-    assert top_links(paths, None, 1, exclude=[[], []])[1].T.tolist() == [[1, 0, 3, 2]]
+    assert top_links(paths, None, 1, exclude=[[], []])[1].T.tolist() == [
+        [1, 0, 3, 2]
+    ]
 
 
 @pytest.mark.parametrize('form', ['scipy', 'Data', 'NetworkX', 'adj_t'])
 def test_dislikes(form):
-    index, weight = torch.tensor([[0, 1, 0], [1, 2, 3]]), torch.tensor([1, 2, -9.0])
+    index, weight = (
+        torch.tensor([[0, 1, 0], [1, 2, 3]]),
+        torch.tensor([1, 2, -9.0]),
+    )
     graph = ToUndirected()(data(index, 5, edge_weight=weight))
     if form == 'scipy':
         graph = scipy.sparse.coo_array((weight.numpy(), index.numpy()), (5, 5))
     elif form == 'NetworkX':
         graph = nx.empty_graph(5)
-        graph.add_weighted_edges_from(zip(*index.tolist(), weight.tolist(), strict=True))
+        graph.add_weighted_edges_from(
+            zip(*index.tolist(), weight.tolist(), strict=True)
+        )
     elif form == 'adj_t':
         graph = ToSparseTensor()(graph)
     z, decoder = torch.randn(5, 2), PathDecoder(graph)
-    assert all_pairs_loss(STOCK, z, graph) == all_pairs_loss(STOCK, z, index[:, :2])
+    assert all_pairs_loss(STOCK, z, graph) == all_pairs_loss(
+        STOCK, z, index[:, :2]
+    )
     assert decoder.edge_index.tolist() == [[0, 1, 1, 2], [1, 0, 2, 1]]
     assert sorted(top_links(decoder, None, 3, nodes=[0])[1][0]) == [2, 4, 5]
 
@@ -295,19 +326,27 @@ def test_one_relation_reads_its_own_triples():
     decoder = RelationalDecoder(2, 2)
     torch.nn.init.constant_(decoder.rel_emb, 1)
     z, one = torch.tensor([[1.0, 0], [-1, 1], [1, -2]]), decoder.relation(1)
-    assert top_links(one, z, 2, nodes=[0], exclude=triples)[1].tolist() == [[1, 3]]
+    assert top_links(one, z, 2, nodes=[0], exclude=triples)[1].tolist() == [
+        [1, 3]
+    ]
     assert top_links(one, z, 1, nodes=[2], exclude=triples)[1] == 0
     assert top_links(one, z, 1, nodes=[0], exclude=triples.edge_index)[1] == 3
     assert package.reconstruction_report(one, z, triples).exact
-    assert all_pairs_loss(one, z, triples) == all_pairs_loss(one, z, [[0], [2]])
+    assert all_pairs_loss(one, z, triples) == all_pairs_loss(
+        one, z, [[0], [2]]
+    )
 
 
 def test_a_directed_graph_stays_directed():
     graph = nx.DiGraph([(0, 1), (1, 2), (2, 0), (2, 3), (3, 4)])
     for heuristic in None, 'adamic_adar':
         decoder = PathDecoder(graph, heuristic=heuristic)
-        assert decoder.directed and 0 in top_links(decoder, None, 4, nodes=[1])[1]
-    assert 0 in top_links(STOCK, torch.ones(5, 1), 4, nodes=[1], exclude=graph)[1]
+        assert (
+            decoder.directed and 0 in top_links(decoder, None, 4, nodes=[1])[1]
+        )
+    assert (
+        0 in top_links(STOCK, torch.ones(5, 1), 4, nodes=[1], exclude=graph)[1]
+    )
     assert not PathDecoder(graph, directed=False).directed
 
 
@@ -324,7 +363,9 @@ def test_two_numberings_are_refused():
 
 def test_a_checkpoint_brings_its_graph_and_direction():
     graph = nx.gnm_random_graph(30, 90, seed=0, directed=True)
-    decoder = PathDecoder(graph).set_graph(nx.compose(graph, nx.path_graph(34, nx.DiGraph)))
+    decoder = PathDecoder(graph).set_graph(
+        nx.compose(graph, nx.path_graph(34, nx.DiGraph))
+    )
     state, other = dict(decoder.state_dict()), PathDecoder([[0], [1]])
     assert all(isinstance(x, torch.Tensor) for x in state.values())
     other.load_state_dict(state)

@@ -60,7 +60,9 @@ def labelled(part):
 
 def dense(decoder, z, n=N, m=N):
     pairs = torch.cartesian_prod(torch.arange(n), torch.arange(m)).T
-    options = {'sigmoid': False} if isinstance(decoder, InnerProductDecoder) else {}
+    options = (
+        {'sigmoid': False} if isinstance(decoder, InnerProductDecoder) else {}
+    )
     return decoder.eval()(z, pairs, **options).detach().view(n, m)
 
 
@@ -74,13 +76,19 @@ def free(*graphs):
 def decoder_of(name, train):
     inner = MLP() if 'MLP' in name else make('cutoff').double()
     inner = make('directed').double() if name == 'directed' else inner
-    return PathDecoder(train, decoder=inner).double() if 'paths' in name else inner
+    return (
+        PathDecoder(train, decoder=inner).double()
+        if 'paths' in name
+        else inner
+    )
 
 
 @pytest.mark.parametrize('split_labels', [False, True])
-@pytest.mark.parametrize('name', ['cutoff', 'directed', 'MLP', 'paths', 'MLP and paths'])
+@pytest.mark.parametrize(
+    'name', ['cutoff', 'directed', 'MLP', 'paths', 'MLP and paths']
+)
 def test_a_split_gives_the_filtered_ranks(name, split_labels):
-    train, _, test = split(split_labels=split_labels)
+    train, val, test = split(split_labels=split_labels)
     decoder, z = decoder_of(name, train), torch.randn(N, 10).double()
     found = evaluate_links(decoder, z, test)
     assert rank_links(decoder, z, test, side='both').equal(found.ranks)
@@ -94,14 +102,20 @@ def test_a_split_gives_the_filtered_ranks(name, split_labels):
         ranks = evaluate_links(decoder, z, test, exclude=exclude).ranks
         assert ranks.equal(torch.cat(expected))
     assert evaluate_links(decoder, z, test, exclude=graph()).mrr == found.mrr
-    assert evaluate_links(decoder, z, links, exclude=test).mrr == found.mrr
+    for exclude in test, [train, labelled(val)]:
+        assert (
+            evaluate_links(decoder, z, links, exclude=exclude).mrr == found.mrr
+        )
 
 
 @pytest.mark.parametrize('name', ['MLP', 'paths', 'MLP and paths'])
 @pytest.mark.parametrize('side', ['destination', 'source'])
 def test_suggestions_equal_the_dense_ones(name, side, device):
     train, val, _ = split()
-    decoder, z = decoder_of(name, train).to(device), torch.randn(N, 10).double().to(device)
+    decoder, z = (
+        decoder_of(name, train).to(device),
+        torch.randn(N, 10).double().to(device),
+    )
     if 'paths' in name:
         decoder.calibrate(z, val)
         decoder.mix = 0.5
@@ -109,14 +123,19 @@ def test_suggestions_equal_the_dense_ones(name, side, device):
     logits, index = top_links(decoder, z, 5, **options)
     expected = dense(decoder.cpu(), z.cpu())
     expected = expected.T if side == 'source' else expected
-    expected = expected.masked_fill(~free(train.edge_index), -torch.inf).topk(5)
+    expected = expected.masked_fill(~free(train.edge_index), -torch.inf).topk(
+        5
+    )
     assert index.cpu().equal(expected.indices)
     close(logits.cpu(), expected.values, torch.float64)
 
 
 def test_a_callable_breaks_ties_and_pads_as_the_scan_does():
     z = torch.randint(-1, 2, (N, 2)).float()
-    options = {'batch': torch.randint(4, [N]), 'candidates': torch.rand(N) < 0.7}
+    options = {
+        'batch': torch.randint(4, [N]),
+        'candidates': torch.rand(N) < 0.7,
+    }
     found = top_links(lambda z, i: STOCK(z, i, False), z, 12, **options)
     assert all(map(torch.equal, found, top_links(STOCK, z, 12, **options)))
 
@@ -130,7 +149,9 @@ def test_a_callable_is_scored_in_bounded_memory():
 
 def ratings():
     whole = HeteroData(u={'num_nodes': 20}, m={'num_nodes': 30})
-    whole['u', 'rates', 'm'].edge_index = (torch.rand(20, 30) < 0.3).nonzero().T
+    whole['u', 'rates', 'm'].edge_index = (
+        (torch.rand(20, 30) < 0.3).nonzero().T
+    )
     return ToUndirected()(whole)
 
 
@@ -138,7 +159,9 @@ RATES, REVERSE = ('u', 'rates', 'm'), ('m', 'rev_rates', 'u')
 
 
 def test_a_callable_gets_z_as_it_comes():
-    train, val, test = RandomLinkSplit(edge_types=RATES, rev_edge_types=REVERSE)(ratings())
+    train, val, test = RandomLinkSplit(
+        edge_types=RATES, rev_edge_types=REVERSE
+    )(ratings())
     z = {'u': torch.randn(20, 10).double(), 'm': torch.randn(30, 10).double()}
     mlp, links = MLP(), labelled(test[RATES])
     allowed = torch.ones(20, 30, dtype=torch.bool)
@@ -177,7 +200,9 @@ def loader_batch(whole, ids, **labels):
     index = whole.edge_index
     local = torch.full([N], -1).index_put_((ids,), torch.arange(len(ids)))
     inside = local[index][:, (local[index] >= 0).all(dim=0)]
-    return Data(edge_index=inside[:, ::3], n_id=ids, input_id=ids[:4], **labels), inside
+    return Data(
+        edge_index=inside[:, ::3], n_id=ids, input_id=ids[:4], **labels
+    ), inside
 
 
 @pytest.mark.parametrize('size', [25, N])
@@ -187,7 +212,11 @@ def test_a_loader_batch_takes_the_whole_graph_as_known(size, triplet):
     links = loader_batch(whole, ids)[1][:, :4]
     labels = {'edge_label_index': links}
     if triplet:
-        labels = {'src_index': links[0], 'dst_pos_index': links[1], 'dst_neg_index': links.T}
+        labels = {
+            'src_index': links[0],
+            'dst_pos_index': links[1],
+            'dst_neg_index': links.T,
+        }
     batch, inside = loader_batch(whole, ids, **labels)
     z = torch.randn(size, 4)
     expected = all_pairs_loss(STOCK, z, links, known=inside)
@@ -238,7 +267,9 @@ def test_leaks_are_errors():
     z, seen = torch.randn(N, 4), PathDecoder(graph())
     for call in (
         lambda: evaluate_links(seen, None, test),
-        lambda: rank_links(seen, None, labelled(test).flip(0), exclude=[[], []]),
+        lambda: rank_links(
+            seen, None, labelled(test).flip(0), exclude=[[], []]
+        ),
         lambda: evaluate_links(seen, None, test, neg_edge_index=test),
         lambda: seen.calibrate(None, val),
         lambda: evaluate_links(PathDecoder(train), None, train),
@@ -274,23 +305,34 @@ def test_given_negatives():
     z, link = torch.tensor([[1.0], [2], [3], [4]]), [[0], [2]]
     options = {'neg_edge_index': [[0, 0], [1, 3]]}
     assert evaluate_links(STOCK, z, link, **options).auc == 0.5
-    assert evaluate_links(STOCK, z, link, exclude=[[3], [0]], **options).auc == 1
+    assert (
+        evaluate_links(STOCK, z, link, exclude=[[3], [0]], **options).auc == 1
+    )
     for more in {'side': 'source'}, {'candidates': [1]}:
         with pytest.raises(ValueError, match='leave one of them out'):
             evaluate_links(STOCK, z, link, **options, **more)
     links, each = [[0, 1, 3], [2, 0, 2]], [[1, 3], [2, 3, 3], []]
     found = evaluate_links(STOCK, z, links, neg_edge_index=each)
     assert found.ranks.tolist() == [2, 4, 1]
-    found = evaluate_links(STOCK, z, links, neg_edge_index=each, exclude=[[1], [3]])
+    found = evaluate_links(
+        STOCK, z, links, neg_edge_index=each, exclude=[[1], [3]]
+    )
     assert found.ranks.tolist() == [2, 2, 1]
     test, z = split()[2], torch.randn(N, 4)
     negatives = test.edge_label_index[:, test.edge_label == 0]
-    found = (evaluate_links(STOCK, z, test, neg_edge_index=x) for x in (test, negatives))
+    found = (
+        evaluate_links(STOCK, z, test, neg_edge_index=x)
+        for x in (test, negatives)
+    )
     assert len({x.auc for x in found}) == 1
 
 
 def test_probabilities_that_round_to_one():
-    model, z, links = GAE(torch.nn.Identity()), 9 * torch.rand(N, 4), [[0], [1]]
+    model, z, links = (
+        GAE(torch.nn.Identity()),
+        9 * torch.rand(N, 4),
+        [[0], [1]],
+    )
     expected = evaluate_links(STOCK, z, links).ranks
     assert evaluate_links(model.decode, z, links).ranks.equal(expected)
     for call in (
@@ -308,7 +350,12 @@ def test_a_callable_is_never_guessed_to_be_symmetric():
     logits = torch.rand(9, 9) + 1
     links = torch.tensor([[0, 1], [1, 2]])
     logits[1, 0], logits[2, 1] = logits[0, 1], logits[1, 2]
-    known, allowed = torch.tensor([[5, 6], [0, 1]]), ~torch.eye(9, dtype=torch.bool)
+    known, allowed = (
+        torch.tensor([[5, 6], [0, 1]]),
+        ~torch.eye(9, dtype=torch.bool),
+    )
     logits[0, 5] = logits[1, 6] = 9
-    ranks = rank_links(lambda z, i: z[i[0], i[1]], logits, links, exclude=known)
+    ranks = rank_links(
+        lambda z, i: z[i[0], i[1]], logits, links, exclude=known
+    )
     assert ranks.equal(dense_ranks(logits, allowed, links))

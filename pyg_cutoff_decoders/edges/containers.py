@@ -254,6 +254,19 @@ def _read_networkx(graph: Any, name: str, labels: Any) -> Fields:
     return found
 
 
+def list_graphs(graphs: Any) -> list[Any]:
+    """Returns the graphs in an argument that takes none, one or a list."""
+    kinds = Data, HeteroData, TemporalData, EdgeStorage, nx.Graph
+    if isinstance(graphs, (tuple, list)) and all(
+        isinstance(x, kinds)
+        or hasattr(x, 'edge_index')
+        or getattr(x, 'ndim', 1) == 2
+        for x in graphs
+    ):
+        return list(graphs)
+    return [] if graphs is None else [graphs]
+
+
 def is_networkx(graph: Any) -> bool:
     return isinstance(graph, (nx.Graph, nx.reportviews.OutEdgeView))
 

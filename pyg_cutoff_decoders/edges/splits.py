@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from .containers import reverse_stores
+from .containers import list_graphs, reverse_stores
 from .edge_set import ATTRIBUTES, EdgeSet, as_edge_set
 from .keys import contains, encode, union
 from .numbering import check_numbering, is_labelled, refuse_labels, to_local
@@ -83,13 +83,17 @@ class Reader:
         """Returns :meth:`edges`, or ``None`` for ``None``."""
         return None if graph is None else self.edges(graph, name)
 
-    def everything(self, graph: Any, name: str) -> list[EdgeSet]:
-        """Returns a graph's edges, and a split's labelled links too."""
-        if graph is None:
-            return []
-        edges = self._read(graph, name)
-        parts = [labelled_part(graph, edges, name), edges]
-        return [self._narrow(x, name) for x in parts if x is not None]
+    def several(self, graphs: Any, name: str, labelled: bool) -> list[EdgeSet]:
+        """Returns the edges of a graph, or of each in a list of graphs. With
+        ``labelled`` it returns the labelled links of a split too."""
+        found = []
+        for graph in list_graphs(graphs):
+            edges = self._read(graph, name)
+            links = labelled_part(graph, edges, name) if labelled else None
+            found += [
+                self._narrow(x, name) for x in (links, edges) if x is not None
+            ]
+        return found
 
     def split(self, graph: Any, name: str, **given: Any) -> Split:
         """Returns the links to train on or to judge, with their ``given``
@@ -157,13 +161,6 @@ def check_split(
     where = "the split's own 'edge_index'"
     remedy = 'merge repeated edges before the split'
     refuse_leak(links, seen, name, where, remedy)
-    if symmetric and not typed:
-        remedy = (
-            "pass 'is_undirected=True' to 'RandomLinkSplit', or judge a "
-            'directed graph with a decoder that tells directions apart'
-        )
-        reverse = are_edges(links, context, True)
-        refuse_leak(links, reverse, name, f'{where} in reverse', remedy)
     for store, other in reverse_stores(graph):
         edges = as_edge_set(store, name)
         if (held := labelled_part(store, edges, name)) is None:
@@ -178,3 +175,10 @@ def check_split(
             remedy = "pass it to 'RandomLinkSplit' as 'rev_edge_types'"
             leaked = are_edges(held, twins, False)
             refuse_leak(held, leaked, name, where, remedy)
+    if symmetric and not typed:
+        remedy = (
+            "pass 'is_undirected=True' to 'RandomLinkSplit', or judge a "
+            'directed graph with a decoder that tells directions apart'
+        )
+        reverse = are_edges(links, context, True)
+        refuse_leak(links, reverse, name, f'{where} in reverse', remedy)

@@ -44,7 +44,7 @@ def open_training(
     links, and its ``edge_index`` is known."""
     reader = reader_for(decoder)
     links, context = reader.split(graph, name, edge_type=edge_type)
-    known = reader.everything(known, 'known')
+    known = reader.several(known, 'known', labelled=True)
     exclude = reader.optional(exclude, 'exclude')
     matrix = open_with(decoder, z, batch, backend, reader.graphs)
     space = matrix.space

@@ -102,7 +102,7 @@ def open_suggestions(
     if exclude is None:
         graphs = _own_edges(decoder, time is not None)
     else:
-        graphs = [reader.edges(exclude, 'exclude')]
+        graphs = reader.several(exclude, 'exclude', labelled=False)
     matrix = open_ranked_matrix(
         decoder,
         z,
@@ -138,7 +138,8 @@ def open_held_out(
     timed = _takes_time(decoder, time)
     reader = reader_for(decoder)
     split = reader.split(graph, name, edge_type=edge_type, time=time)
-    links, excluded = split.links, reader.everything(exclude, 'exclude')
+    links = split.links
+    excluded = reader.several(exclude, 'exclude', labelled=True)
     if links.time is not None and not timed:
         links = links.replace(time=None)
     typed = edge_type is not None or (
