@@ -96,7 +96,7 @@ def main(args: argparse.Namespace, make_optimizer=None, log=print) -> float:
         if args.loss == 'recon':
             loss = model.recon_loss(z, train.pos_edge_label_index)
         else:
-            loss = LOSSES[args.loss](decoder, z, train.pos_edge_label_index)
+            loss = LOSSES[args.loss](decoder, z, train)
         if args.variational:
             loss = loss + model.kl_loss() / train.num_nodes
         loss.backward()
@@ -107,7 +107,7 @@ def main(args: argparse.Namespace, make_optimizer=None, log=print) -> float:
             z = model.encode(train.x, train.edge_index)
             held_out = val.pos_edge_label_index
             if metric == 'MRR':
-                score = evaluate_links(decoder, z, held_out, exclude=train).mrr
+                score = evaluate_links(decoder, z, val).mrr
             else:
                 score, _ = model.test(z, held_out, val.neg_edge_label_index)
             if score > best_val:
@@ -125,12 +125,10 @@ def main(args: argparse.Namespace, make_optimizer=None, log=print) -> float:
     if args.paths:
         rivals['Adamic-Adar'] = PathDecoder(train, heuristic='adamic_adar')
         rivals['With paths'] = PathDecoder(train, decoder=decoder).calibrate(
-            z, held_out
+            z, val
         )
     for name, rival in rivals.items():
-        found = evaluate_links(
-            rival, z, test.pos_edge_label_index, exclude=data
-        )
+        found = evaluate_links(rival, z, test)
         log(f'{name}, among all candidates:\n{found}')
     return test_auc
 

@@ -42,7 +42,7 @@ model = GAE(MLP([16, 64, 16], norm=None), CutoffDecoder(16))
 optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
 for epoch in range(1, args.epochs + 1):
     order = torch.randperm(train.size(1)).split(args.batch_size)
-    for batch in (bar := tqdm(order, desc=f'Epoch {epoch}')):
+    for batch in (bar := tqdm(order, desc=f'Epoch {epoch}', disable=None)):
         # Every edge among the batch's nodes, so none is drawn as a negative.
         nodes = train[:, batch].unique()
         among, _ = subgraph(nodes, train, relabel_nodes=True, num_nodes=n)
@@ -55,8 +55,7 @@ for epoch in range(1, args.epochs + 1):
 
 with torch.no_grad():
     z = model.encode(x)
-both = torch.cat([held_out, held_out.flip(0)], dim=1)
-rank = rank_links(model.decoder, z, both, exclude=edges)
+rank = rank_links(model.decoder, z, held_out, exclude=train, side='both')
 print(f'Median rank of a held-out link among {n:,}: {rank.median():,.0f}')
 _, index = top_links(model.decoder, z, 5, nodes=[n // 2], exclude=train)
 print(f'New links for node {n // 2}: {index[0].tolist()}')
