@@ -1,16 +1,17 @@
-"""Sets of pairs, each as sorted integers ``row * num_columns + column``."""
+"""Sets of pairs. A pair is one integer, its *key* ``row * num_columns +
+column``, and a set is a sorted tensor of keys."""
 
 import torch
 from torch import Tensor
 
 
 def encode(row: Tensor, column: Tensor | int, m: int) -> Tensor:
-    """The keys of pairs in a matrix of ``m`` columns."""
+    """Returns the keys of pairs in a matrix of ``m`` columns."""
     return row * m + column
 
 
 def decode(keys: Tensor, m: int) -> tuple[Tensor, Tensor]:
-    """The rows and the columns of ``keys``."""
+    """Returns the rows and the columns of ``keys``."""
     row = keys // max(1, m)
     return row, keys.sub(row, alpha=m)
 
@@ -32,12 +33,12 @@ def sort_(keys: Tensor) -> Tensor:
 
 
 def union(*sets: Tensor) -> Tensor:
-    """The distinct keys of all ``sets``, which need not be sorted."""
+    """Returns the distinct keys of all ``sets``, which need not be sorted."""
     return sort_(torch.cat(sets)).unique_consecutive()
 
 
 def contains(keys: Tensor, queries: Tensor) -> Tensor:
-    """Which ``queries`` are among the sorted ``keys``."""
+    """Returns which ``queries`` are among the sorted ``keys``."""
     if len(keys) == 0:
         return torch.zeros_like(queries, dtype=torch.bool)
     at = torch.searchsorted(keys, queries).clamp(max=len(keys) - 1)
@@ -45,5 +46,5 @@ def contains(keys: Tensor, queries: Tensor) -> Tensor:
 
 
 def difference(keys: Tensor, unwanted: Tensor) -> Tensor:
-    """``keys`` without those in the sorted ``unwanted``."""
+    """Returns ``keys`` without those in the sorted ``unwanted``."""
     return keys[~contains(unwanted, keys)] if len(unwanted) else keys

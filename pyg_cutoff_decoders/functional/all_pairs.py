@@ -131,8 +131,8 @@ def all_pairs_loss(
 def _plan(
     space: PairSpace, links: EdgeSet, exclude: EdgeSet | None, *known: EdgeSet
 ) -> tuple[int, Tensor, Pairs, Tensor, Tensor]:
-    # How many edges were given, those that count, the non-edges, and how many
-    # of the two each graph has.
+    """Returns how many edges were given, the edges that count, the non-edges,
+    and how many edges and non-edges each graph has."""
     given = space.keys(links, 'edge_index')
     edges = taken = given
     if known or exclude is not None:
@@ -147,15 +147,16 @@ def _plan(
 
 
 def _root(x: Tensor) -> Tensor:
-    # It has no derivative at zero, which is also what no pairs give.
+    """Returns the square root, with a derivative of 0 at 0."""
     return x.masked_fill(x == 0, 1).sqrt().masked_fill(x == 0, 0)
 
 
 def _quarantine(
     left: Tensor, right: Tensor, space: PairSpace
 ) -> tuple[Tensor, Tensor, Tensor | float]:
-    # Inside a tile, a NaN would reach the gradients of other graphs. So it is
-    # taken out, and its own graph's loss is multiplied by NaN.
+    """Returns the factors without NaN, and a multiplier for each graph's loss
+    that is NaN if its factors were. Inside a tile, a NaN would reach the
+    gradients of other graphs."""
     if not space.batched:
         return (
             left,

@@ -19,8 +19,8 @@ from ..pairs.queries import Queries
 from ..pairs.space import PairSpace
 from .logit_matrix import LogitMatrix
 
-# The float64 values of a block of factors. It stays in the cache, and the
-# copies that computing it takes stay small.
+# The values in one block of factors. A block of this size stays in the cache,
+# and so do the copies that computing it takes.
 _BLOCK = 1 << 20
 
 
@@ -61,8 +61,8 @@ class ExactMatrix:
 
     @torch.no_grad()
     def _factor(self, sources: bool, ids: Tensor, *types: Tensor) -> Tensor:
-        """The factor of some sources, or of some destinations. With ``types``
-        they are queries."""
+        """Returns the factor of some sources, or of some destinations. With
+        ``types`` they are queries of those relations."""
         src, dst = self.matrix.src, self.matrix.dst
         side = src if sources or dst is None else dst
         if types:
@@ -112,7 +112,7 @@ class ExactMatrix:
         return self._gather(space.is_reversed, space.dst.ids(positions))
 
     def columns(self, space: PairSpace) -> Columns:
-        """All columns, which are kept."""
+        """Returns the factor of all columns, which is kept."""
         if space.is_reversed not in self._columns:
             right = self.right(space, space.reversed().rows)
             self._columns[space.is_reversed] = Columns(right, self.backend)
@@ -121,7 +121,8 @@ class ExactMatrix:
     def _blocks(
         self, queries: Queries, among: Tensor | None
     ) -> Iterable[Columns]:
-        # A few queries are one run, and pass once over pieces of the columns.
+        """Returns the columns in blocks. A few queries pass over them only
+        once, so no more than one block is then held."""
         space = queries.space
         few = len(queries) <= (1 if self.is_sparse else TILE)
         if few and space.is_reversed not in self._columns:
@@ -163,7 +164,7 @@ class ExactMatrix:
         return runs(rows, sparse, progress=self.progress, **options)
 
     def scan(self, pairs: Pairs) -> Scan:
-        """Sweeps of all rows."""
+        """Returns a scan of all rows."""
         space = self.space
         queries = Queries(space, space.rows)
         factors = self.left(queries), self.columns(space).right
@@ -173,7 +174,7 @@ class ExactMatrix:
     def top(
         self, queries: Queries, pairs: Pairs, among: Tensor | None, k: int
     ) -> Iterator[tuple[slice, Tensor, Tensor]]:
-        """Runs of queries, with :func:`..ops.ranks.top` of each."""
+        """Yields bands of queries, with their best logits and columns."""
         blocks = self._blocks(queries, among)
         for part, rows in self._runs(
             queries, pairs, max_rows=ROOM // (k + 16)
@@ -188,7 +189,8 @@ class ExactMatrix:
         row: Tensor,
         column: Tensor,
     ) -> tuple[Tensor, Tensor]:
-        """The logits and the ``ranks.places`` of links, sorted by row."""
+        """Returns the logits of links that are sorted by row, and their
+        ``ops.ranks.places`` among their rivals."""
         space, blocks = queries.space, self._blocks(queries, among)
         if space.is_reversed in self._columns:
             right, at = self.columns(space).right, column

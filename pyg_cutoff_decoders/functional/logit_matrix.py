@@ -55,14 +55,14 @@ class LogitMatrix:
         self.decoder.refuse_sparse_term(f"'{name}'")
 
     def structure(self) -> Factors:
-        """The factors as the decoder states them, in its own order."""
+        """Returns the factors as the decoder states them, in its own order."""
         return self.decoder.pair_factors(self.src, self.dst, self.batch)
 
     def factors(
         self, structure: Factors, queries: Queries | None = None
     ) -> tuple[Tensor, Tensor]:
-        """Differentiable factors of all rows or of ``queries``, and of their
-        columns, in at least float32."""
+        """Returns differentiable factors of all rows or of ``queries``, and of
+        their columns, in at least float32."""
         space, rows = self.space, self.space.src.order
         if queries is not None:
             space, rows = queries.space, queries.space.src.ids(queries.node)
@@ -79,7 +79,8 @@ class LogitMatrix:
         return self.decoder.pair_logits(self.src, self.dst, *args)
 
     def result(self, x: Tensor) -> Tensor:
-        """``x`` where ``z`` is, and if it holds floats in their precision."""
+        """Returns ``x`` on the device of ``z``, and floats in its
+        precision."""
         if x.is_floating_point():
             x = x.to(full_dtype(self.src.real, self.dst))
         return x.to(self.src.device)
@@ -96,7 +97,7 @@ class TypedMatrix(LogitMatrix):
         return PairSpace(self.src, self.dst, self.batch, False, count, graphs)
 
     def refuse_sparse(self, name: str) -> None:
-        """It has none."""
+        """Does nothing, as a ``RelationalDecoder`` has no sparse term."""
 
     def structure(self) -> Factors:
         return Factors(self.src, self.dst)
@@ -142,7 +143,8 @@ def batch_of(batch: Any, graphs: Sequence[EdgeSet]) -> Any:
 
 
 def taint(structure: Factors) -> Tensor:
-    """Zero, unless a row that no pair may have touched holds a NaN."""
+    """Returns NaN if any row holds one, even a row that no pair touches.
+    Otherwise it returns 0."""
     parts = [x.detach() for x in structure if isinstance(x, Tensor)]
     dtype = full_dtype(parts[0])
     return 0 * reduce(Tensor.add, [x.sum(dtype=dtype) for x in parts])

@@ -138,7 +138,8 @@ def _check_size(queries: int, k: int, m: int) -> None:
 
 
 def read_candidates(space: PairSpace, candidates: Any) -> Tensor | None:
-    """The sorted positions of the columns that compete, unless all do."""
+    """Returns the sorted positions of the columns that compete, or ``None`` if
+    all do."""
     if candidates is None:
         return None
     ids = read_subset(candidates, 'candidates', space.dst.size, space.home)

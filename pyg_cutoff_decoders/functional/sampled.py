@@ -104,7 +104,8 @@ def sampled_loss(
 
 
 def _balanced(logits: Tensor, edges: int) -> Tensor:
-    """The mean loss of the first ``edges`` logits, plus that of the rest."""
+    """Returns the mean loss of the first ``edges`` logits, which are the
+    positives, plus the mean loss of the others."""
     weight = logits.new_full(logits.shape, 1 / max(1, len(logits) - edges))
     weight[:edges] = -1 / max(1, edges)
     return (softplus(logits * weight.sign()) * weight.abs()).sum()

@@ -124,7 +124,7 @@ def softmax_loss(
 
 
 class _View(NamedTuple):
-    """One side: its rows, and its distinct links as rows and columns."""
+    """The queries of one side, with its distinct links as rows and columns."""
 
     queries: Queries
     index: Tensor  # type: ignore[assignment]

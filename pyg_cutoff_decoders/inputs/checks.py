@@ -20,7 +20,8 @@ MAX_CHANNELS = 10**6
 def check_embedding(
     z: Tensor, name: str, channels: int | None, allow_complex: bool
 ) -> Tensor:
-    """``z`` as a dense matrix of floats, ``channels`` wide if that is set."""
+    """Returns ``z`` as a dense matrix of floats. It must be ``channels`` wide,
+    if that is set."""
     if not torch.jit.is_scripting():
         _check_dense(z, name)
     if z.dim() != 2:
@@ -55,7 +56,7 @@ def _check_dense(x: Any, name: str) -> None:
 
 
 def check_edge_index(edge_index: Tensor, name: str, z: Tensor) -> Tensor:
-    """``edge_index`` as an int64 ``[2, E]`` tensor on the device of ``z``."""
+    """Returns an int64 ``[2, E]`` tensor on the device of ``z``."""
     if not torch.jit.is_scripting():
         edge_index = as_indices(edge_index, name, z.device)
     if edge_index.dim() != 2 or (
@@ -75,7 +76,7 @@ def check_edge_index(edge_index: Tensor, name: str, z: Tensor) -> Tensor:
 
 
 def as_indices(value: Any, name: str, device: torch.device) -> Tensor:
-    """Integers, in whatever container, as an int64 tensor on ``device``."""
+    """Returns integers of any container as an int64 tensor on ``device``."""
     if isinstance(value, (EdgeIndex, Index)):
         value = value.as_tensor()
     elif not isinstance(value, Tensor):
@@ -122,7 +123,7 @@ def _to_tensor(value: Any, name: str, device: torch.device) -> Tensor:
 
 
 def check_device(part: Tensor | None, name: str, z: Tensor) -> Tensor:
-    """``z``, if the decoder's ``part`` is on the same device."""
+    """Returns ``z``, if the decoder's ``part`` is on the same device."""
     if part is not None and part.device != z.device:
         raise ValueError(
             f"The decoder's '{name}' is on device '{part.device}', but the "
@@ -149,7 +150,7 @@ def check_range(
 def check_count(
     value: Any, name: str, least: int, most: float = math.inf
 ) -> int:
-    """``value`` as an integer from ``least`` to ``most``."""
+    """Returns ``value`` as an integer from ``least`` to ``most``."""
     if isinstance(value, bool) or not hasattr(value, '__index__'):
         raise TypeError(f"'{name}' must be an integer (got {value!r})")
     if value < least:
@@ -160,12 +161,12 @@ def check_count(
 
 
 def check_width(value: Any, name: str) -> int:
-    """``value`` as a number of channels."""
+    """Returns ``value`` as a number of channels."""
     return check_count(value, name, 1, MAX_CHANNELS)
 
 
 def check_number(value: Any, name: str, least: float = -math.inf) -> float:
-    """``value`` as a float of at least ``least``."""
+    """Returns ``value`` as a float of at least ``least``."""
     try:
         number = math.nan if isinstance(value, str) else float(value)
     except (TypeError, ValueError, RuntimeError):

@@ -8,5 +8,5 @@ def has_float64(device: torch.device) -> bool:
 
 
 def workplace(device: torch.device) -> torch.device:
-    """Where to sweep the pairs of embeddings that are on ``device``."""
+    """Returns the device that does float64 work for tensors on ``device``."""
     return device if has_float64(device) else torch.device('cpu')

@@ -14,7 +14,7 @@ Embedding = Tensor | tuple[Tensor, Tensor]
 def split_embeddings(
     z: Embedding, width: int | None, allow_complex: bool
 ) -> tuple[Tensor, Tensor | None]:
-    """The checked sources, and the destinations if ``z`` is a pair."""
+    """Returns the checked sources, and the destinations if ``z`` is a pair."""
     if not torch.jit.is_scripting():
         z = check_pair(z)
     if isinstance(z, tuple):

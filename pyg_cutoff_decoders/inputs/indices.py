@@ -14,7 +14,7 @@ MAX_NODES = 10**8
 
 
 def read_flags(values: Tensor, what: str) -> Tensor:
-    """Zeros and ones as booleans."""
+    """Returns zeros and ones as booleans."""
     other = values[(values != 0) & (values != 1)]
     if len(other) > 0:
         raise ValueError(
@@ -25,7 +25,7 @@ def read_flags(values: Tensor, what: str) -> Tensor:
 
 
 def read_batch(batch: Any, name: str, z: Tensor) -> Tensor:
-    """The graph of each row of ``z``."""
+    """Returns the graph of each row of ``z``."""
     batch = as_indices(batch, name, z.device)
     if batch.shape != (len(z),):
         raise ValueError(
@@ -42,7 +42,7 @@ def read_batch(batch: Any, name: str, z: Tensor) -> Tensor:
 def read_nodes(
     nodes: Any, name: str, size: int, device: torch.device
 ) -> Tensor:
-    """A list of indices below ``size``."""
+    """Returns a list of indices below ``size``."""
     nodes = as_indices(nodes, name, device)
     if nodes.dim() != 1:
         raise ValueError(
@@ -56,7 +56,7 @@ def read_nodes(
 def read_subset(
     nodes: Any, name: str, size: int, device: torch.device
 ) -> Tensor:
-    """The indices of some nodes, given as such or as a mask."""
+    """Returns the indices of some nodes, given as indices or as a mask."""
     if isinstance(nodes, (set, frozenset)):
         nodes = list(nodes)
     array = nodes if isinstance(nodes, Tensor) else np.array(nodes)
@@ -73,7 +73,7 @@ def read_subset(
 def read_types(
     edge_type: Any, name: str, count: int, device: torch.device
 ) -> Tensor:
-    """The type of each of ``count`` edges. The range is not checked."""
+    """Returns the type of each of ``count`` edges, in any range."""
     if edge_type is None:
         raise TypeError(
             f"'{name}' is missing: a decoder with relations needs the type of "

@@ -1,7 +1,8 @@
 """What the path kernels read and write.
 
-A pair's *record* has its weighted sums over simple paths, and its degrees. Its
-own edge is in no such path, and is taken out of the degrees.
+A pair's *record* has several weighted sums over its simple paths, and its
+degrees. The pair's own edge is in no such path, and is taken out of the
+degrees. Each way of weighing paths has one SIMD *lane*.
 """
 
 from typing import NamedTuple
@@ -34,13 +35,16 @@ class Steps(NamedTuple):
     way: Tensor
     #: ``[N, 2]``: the arcs out of and into each node.
     degree: Tensor
-    #: For each node, the place of its count of neighbours among the distinct.
+    #: For each node, the place of its degree among the graph's distinct
+    #: degrees. Weights depend on the degree alone, and are stored once for
+    #: each.
     level: Tensor
 
 
 class Weights(NamedTuple):
-    """In each lane, a path weighs the product of its inner nodes and steps.
-    The first axis tells walks from the source and from the target apart."""
+    """The weight of a path in each lane is the product of the weights of its
+    inner nodes and its steps. The first axis is 0 for walks that start at the
+    source, and 1 for those that start at the target."""
 
     #: ``[2, levels, 3, LANES]``: the middle of a 2-path, and the first and the
     #: second inner node of a 3-path.

@@ -1,4 +1,5 @@
-"""Cutting a sweep over all pairs into bands of rows, and among processes."""
+"""Cuts a pass over all pairs into *bands* of consecutive rows, and shares
+those among processes."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -13,7 +14,8 @@ from ..kernels.pairs import TILE, Pairs
 
 
 def _budget(on_cpu: bool, width: int) -> tuple[int, int]:
-    """The rows of tiles that occupy the device, and the pairs of a band."""
+    """Returns how many rows of tiles keep the device busy, and how many pairs
+    a band should have."""
     if on_cpu:
         threads = torch.get_num_threads()
         return threads, threads * 2**31 // (width + 16)
@@ -39,10 +41,10 @@ def bands(
     max_rows: int | None = None,
     least: int = 0,
 ) -> Iterator[slice]:
-    """This process's rows, in runs that start on tile boundaries.
+    """Yields this process's bands, which start on tile boundaries.
 
-    A run takes a fraction of a second, so Ctrl-C gets through between two.
-    It has at `least` so many rows, if they are there.
+    A band takes a fraction of a second, so Ctrl-C gets through between two. It
+    has from ``least`` to ``max_rows`` rows.
     """
     n = len(pairs.start)
     if n <= TILE and group is None and not progress:

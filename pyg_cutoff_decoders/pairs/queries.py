@@ -12,10 +12,12 @@ SIDES = ('destination', 'source', 'both')
 
 
 class Queries:
-    """Rows, each a position of a source and perhaps a relation or a time.
+    """Some rows of the matrix of logits. Each *query* is the position of a
+    source, and perhaps a relation or a time.
 
-    Sets of their pairs are keys whose row is the number of a query. The cost
-    of one depends on the queries' own edges, and not on the whole graph.
+    In the keys of their pairs, the row is the number of the query. Finding
+    such a set takes time for the edges of these queries, and not for the whole
+    graph.
     """
 
     def __init__(
@@ -25,7 +27,7 @@ class Queries:
 
     @classmethod
     def of(cls, space: PairSpace, links: Tensor) -> tuple['Queries', Tensor]:
-        """The distinct rows of ``links``, in order, and the row of each."""
+        """Returns the distinct queries of ``links``, and the one of each."""
         if len(links) == 2:
             node, owner = links[0].unique(return_inverse=True)
             return cls(space, node), owner
@@ -101,12 +103,12 @@ def _by_row(
 
 
 def turn(links: Tensor) -> Tensor:
-    """``links`` from their destinations to their sources."""
+    """Returns the reverses of ``links``, with the same types or times."""
     return torch.cat([links[:2].flip(0), links[2:]])
 
 
 def check_side(side: str, space: PairSpace, auto: bool) -> str:
-    """``side``, with ``'auto'`` decided if the caller takes that."""
+    """Returns ``side``, with ``'auto'`` decided if the caller takes that."""
     if auto and side == 'auto':
         stream = space.times is not None and not space.undirected
         return 'destination' if space.bipartite or stream else 'both'
@@ -119,8 +121,8 @@ def check_side(side: str, space: PairSpace, auto: bool) -> str:
 def by_side(
     space: PairSpace, links: Tensor, side: str, merge: bool = True
 ) -> list[tuple[PairSpace, Tensor]]:
-    """``links`` as queries of their destinations, then of their sources. A
-    symmetric matrix serves both at once, unless they must not ``merge``."""
+    """Returns ``links`` as queries for their destinations, and then for their
+    sources. With ``merge``, a symmetric matrix serves both at once."""
     views = [] if side == 'source' else [(space, links)]
     if side != 'destination':
         views.append((space.reversed(), turn(links)))

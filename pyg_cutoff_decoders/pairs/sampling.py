@@ -1,4 +1,4 @@
-"""Drawing pairs that are free.
+"""Draws negatives: the *free* pairs, which are not edges, known or excluded.
 
 The free pairs are numbered, and numbers are drawn. Nothing is rejected, so a
 nearly complete graph costs no more than a sparse one.
@@ -28,7 +28,7 @@ def _numbers(like: Tensor, generator: torch.Generator | None) -> Tensor:
 
 
 def _past(free_before: Tensor, numbers: Tensor) -> Tensor:
-    # From numbers among the free pairs to numbers among all.
+    """Converts numbers among the free pairs to numbers among all pairs."""
     return numbers + torch.searchsorted(free_before, numbers, right=True)
 
 
@@ -52,14 +52,15 @@ class FreePairs:
 
     @classmethod
     def of(cls, space: PairSpace, taken: Tensor) -> 'FreePairs':
-        """The free pairs of each graph."""
+        """Returns the free pairs of each graph."""
         taken = space.with_diagonal(taken)
         return cls(*space.ranges(), taken, space.m, space.row_ptr)
 
     def _place(
         self, keys: Tensor, gone: Tensor | int
     ) -> tuple[Tensor, Tensor]:
-        # How many free pairs lie before each key, and each group's keys.
+        """Returns how many free pairs lie before each key, and how many of the
+        keys each group has."""
         i, j = decode(keys, self.m)
         gone = gone + torch.arange(len(i), device=i.device)
         return self.shift[i] + j - gone, torch.searchsorted(
@@ -72,8 +73,8 @@ class FreePairs:
         generator: torch.Generator | None,
         also_taken: Tensor | None = None,
     ) -> Tensor:
-        """``[2, K]``: ``wanted`` pairs of each group that has a free one. The
-        time does not depend on how many were taken at the start."""
+        """Returns ``wanted`` pairs of each group that has a free one, with
+        shape ``[2, K]``. The time does not depend on the size of ``taken``."""
         free, levels = self.free, [self.free_before]
         if also_taken is not None:
             keys = difference(also_taken, self.taken)
@@ -113,7 +114,8 @@ def sample_pairs(
     num_negatives: int,
     generator: torch.Generator | None,
 ) -> Sample:
-    """The distinct pairs of the graph ``pos``, and ``neg`` or free pairs."""
+    """Returns the distinct pairs of ``pos``, with ``neg`` or else drawn pairs
+    as their negatives."""
     given, excluded = (
         space.keys(pos, 'pos_edge_index'),
         space.keys(exclude, 'exclude'),
@@ -149,8 +151,8 @@ def sample_triples(
     num_negatives: int,
     generator: torch.Generator | None,
 ) -> Sample:
-    """The distinct triples of ``pos``, and ``neg`` or copies of them in which
-    either end is replaced."""
+    """Returns the distinct triples of ``pos``. Their negatives are ``neg``, or
+    else copies in which either end is replaced."""
     queries, owner = Queries.of(space, pos)
     given = union(queries.key(owner, pos[1]))
     kept = difference(given, queries.joined(exclude, 'exclude'))
@@ -196,8 +198,8 @@ def _draw(
     wanted: Tensor,
     generator: torch.Generator | None,
 ) -> Tensor:
-    # The free pairs of the edge sets are numbered once, and kept with the
-    # largest. The other graphs are stepped over in each draw.
+    # The pairs that the prepared graphs leave free are numbered once, and kept
+    # with the largest of those graphs. Each draw skips the others anew.
     sets = sorted(
         (x for x in sets if x[0] is not None), key=lambda x: -len(x[1])
     )

@@ -138,7 +138,7 @@ class PairSpace:
         return torch.arange(self.src.size, device=self.device)
 
     def reversed(self) -> 'PairSpace':
-        """The same pairs, with the destinations as rows."""
+        """Returns the same pairs, with the destinations as rows."""
         other = copy.copy(self)
         for name in 'row_ptr', 'col_ptr', 'rows':
             vars(other).pop(name, None)
@@ -184,7 +184,8 @@ class PairSpace:
     def prepared(
         self, what: Hashable, graphs: list[Any], build: Callable[[], T]
     ) -> T:
-        """``build()``, which is kept if it depends on edge sets alone."""
+        """Returns ``build()``, which is kept if all ``graphs`` are
+        prepared."""
         given = [graph for graph in graphs if graph is not None]
         if not given or not all(map(self.is_prepared, given)):
             return build()
@@ -237,7 +238,7 @@ class PairSpace:
         return torch.stack([i, j])
 
     def types(self, edge_type: Any, name: str, count: int) -> Tensor:
-        """The relation of each of ``count`` links or queries."""
+        """Returns the relation of each of ``count`` links or queries."""
         types = read_types(edge_type, name, count, self.home)
         check_range(types, name, self.relations, noun='relations')
         return types.to(self.device)
@@ -269,7 +270,7 @@ class PairSpace:
         return self.undirected or graph.directed is False
 
     def ids(self, links: Tensor) -> Tensor:
-        """``links`` as the decoder numbers them."""
+        """Converts links from positions to the indices of ``z``."""
         if self.src.order is not None or self.dst.order is not None:
             ends = self.src.ids(links[0]), self.dst.ids(links[1])
             links = torch.stack([*ends, *links[2:]])
@@ -284,7 +285,7 @@ class PairSpace:
         return decode(keys, self.m)
 
     def distinct(self, index: Tensor) -> Tensor:
-        """The set of pairs in ``index``, without self-loops."""
+        """Returns the set of pairs in ``index``, without self-loops."""
         keys = self.key(*index)
         if not self.bipartite and (loops := index[0] == index[1]).any():
             keys = keys[~loops]
@@ -305,7 +306,7 @@ class PairSpace:
         return self.prepared('keys', [graph], build)
 
     def columns(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """Where the columns of each row's graph begin and end."""
+        """Returns where the columns of each row's graph begin and end."""
         graph = self.src.graph[rows] if self.batched else 0 * rows
         return self.col_ptr[graph], self.col_ptr[graph + 1]
 
@@ -330,30 +331,31 @@ class PairSpace:
         return start, stop
 
     def ranges(self) -> tuple[Tensor, Tensor]:
-        """Each row's columns, with an unordered pair in one row only."""
+        """Returns each row's range of columns. An unordered pair is in one row
+        only."""
         start, stop = self.columns(self.rows)
         return self.rows + 1 if self.unordered else start, stop
 
     def with_diagonal(self, keys: Tensor) -> Tensor:
-        """``keys`` and whatever else in :meth:`ranges` is no pair."""
+        """Returns ``keys``, and any self-loops within :meth:`ranges`."""
         if self.bipartite or self.unordered:
             return keys
         return sort_(torch.cat([keys, encode(self.rows, self.rows, self.m)]))
 
     def pairs(self, skip: Tensor) -> Pairs:
-        """The candidates that are not in ``skip``, for a kernel."""
+        """Returns the candidates that are not in ``skip``, for a kernel."""
         skip = self.with_diagonal(skip)
         return Pairs.skipping(*self.ranges(), *self.split(skip))
 
     def num_pairs(self) -> Tensor:
-        """How many candidates each graph has."""
+        """Returns how many candidates each graph has."""
         n, m = self.row_ptr.diff(), self.col_ptr.diff()
         if self.bipartite:
             return n * m
         return n * (n - 1) // (2 if self.unordered else 1)
 
     def sizes(self, keys: Tensor) -> Tensor:
-        """How many of the sorted ``keys`` each graph has."""
+        """Returns how many of the sorted ``keys`` each graph has."""
         return torch.searchsorted(keys, encode(self.row_ptr, 0, self.m)).diff()
 
     def per_graph(self, values: Tensor, rows: Tensor | None = None) -> Tensor:
@@ -364,7 +366,7 @@ class PairSpace:
         return values.new_zeros(self.num_graphs).index_add(0, graph, values)
 
     def edge_index(self, pieces: list[Tensor], mirror: bool) -> Tensor:
-        """Disjoint ``pieces`` of keys as one sorted ``edge_index`` of ids.
+        """Joins disjoint ``pieces`` of keys into one sorted ``edge_index``.
 
         The list is emptied on the way, so that little but the result is held.
         """

@@ -19,6 +19,7 @@ _SUMS = 2 * LANES
 
 @inline
 def turned(way: int) -> int:
+    """Returns the ``way`` of a step that is taken in reverse."""
     return (way & 1) * 2 + (way >> 1)
 
 
@@ -27,7 +28,8 @@ def write_record(
     block: ndarray, lane: int, sums: ndarray, at: int, degree: ndarray,
     kind: int, start: int, end: int, way: int, back: bool,
 ) -> None:  # fmt: skip
-    """Takes the sums at ``at``. ``way`` leads from ``start`` to ``end``."""
+    """Writes the record of one pair, whose sums begin at ``sums[at]``. ``way``
+    is that of the step from ``start`` to ``end``."""
     p, first = np.uint64(lane), np.uint64(at)
     for k in range(_SUMS):
         block[k, p] = sums[first + np.uint64(k)]
@@ -50,7 +52,8 @@ def apply_head(
     block: ndarray, count: int, head: Any, x: ndarray, logits: ndarray,
     joined: ndarray, at: int,
 ) -> None:  # fmt: skip
-    """Writes from ``at`` on. ``x`` is room for a block's features."""
+    """Writes a block's logits, and which of its pairs are edges, from place
+    ``at`` on. ``x`` is scratch space for the features."""
     field, scale, layer, out = head
     for p in range(count):
         joined[at + p] = block[JOINED, p] > 0

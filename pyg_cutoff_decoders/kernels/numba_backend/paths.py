@@ -1,7 +1,8 @@
 """Short paths between pairs, on the CPU.
 
-No power of the adjacency matrix is formed, which a hub would make dense. A
-start is expanded once, into slots: one for each node that it reaches or needs.
+No power of the adjacency matrix is formed, which a hub would make dense. The
+walks from a start node are followed once. Each node that they reach gets a
+*slot* of running sums.
 """
 
 from typing import Any
@@ -42,7 +43,7 @@ def _add(sums: ndarray, at: int, a: Any, b: Any) -> None:
 
 @inline
 def _search(to: ndarray, low: int, high: int, node: int) -> int:
-    # The place of `node` among some sorted neighbours, or -1.
+    """Returns the place of ``node`` among some sorted neighbours, or -1."""
     count = high - low
     while count > 1:
         half = count >> 1
@@ -53,7 +54,8 @@ def _search(to: ndarray, low: int, high: int, node: int) -> int:
 
 @inline
 def _open(slots: Any, used: int, i: int) -> int:
-    # Gives `i` a slot if it has none. Slot 0 is nobody's, and stays zero.
+    """Gives node ``i`` a slot if it has none, and returns how many are used.
+    Slot 0 belongs to no node, and stays zero."""
     slot, owner, sums = slots
     if slot[u(i)] != 0:
         return used
@@ -66,7 +68,8 @@ def _open(slots: Any, used: int, i: int) -> int:
 def _three_paths(
     steps: Any, weights: Any, slots: Any, start: int, end: int, way: int
 ) -> None:
-    # Sums them from the last step, without the walks through `end` itself.
+    """Sums the 3-paths from ``start`` to ``end`` over their last step. Walks
+    that pass through ``end`` itself are left out."""
     (ptr, to, ways, _, level), (slot, _, sums) = steps, slots
     own = _node(weights, level, end, 1) * _step(weights, 2, way)
     found = splat(sums, 0, LANES)

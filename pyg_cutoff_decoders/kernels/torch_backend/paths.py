@@ -42,7 +42,8 @@ def _runs(x: Tensor, group: Tensor) -> tuple[tuple[Tensor, ...], list[int]]:
 def _bands(
     steps: Steps, weights: Weights, kind: int, starts: Tensor, back: bool
 ) -> Iterator[tuple[slice, Tensor]]:
-    """``[band, N, FIELDS]``: the records of each start with every node."""
+    """Yields bands of ``starts``, each with its ``[band, N, FIELDS]`` records
+    for every other end."""
     ptr, to, way, degree, level = steps
     n, to, way = len(level), to.long(), way.long()
     node, step = weights.node[int(back)][level], weights.step[int(back)]
@@ -114,8 +115,9 @@ def records(
     end: Tensor,
     back: Tensor,
 ) -> Tensor:
-    """``[E, FIELDS]`` for pairs in order of ``start`` and ``back``. Where that
-    is set, ``start`` is the target and ``end`` the source."""
+    """Returns the ``[E, FIELDS]`` records of pairs that are sorted by
+    ``start`` and ``back``. Where ``back`` is set, ``start`` is the target and
+    ``end`` the source."""
     out = steps.degree.new_empty(len(start), walks.FIELDS)
     for turned in False, True:
         pairs = (back == turned).nonzero()[:, 0]
@@ -132,13 +134,14 @@ def listed(
     steps: Steps, weights: Weights, kind: int, head: Head,
     start: Tensor, end: Tensor, back: Tensor,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
-    """The logits of :func:`records`, and which pairs are joined."""
+    """Returns the logits of :func:`records`, and which pairs are edges."""
     found = records(steps, weights, kind, start, end, back)
     return head_logits(found, head), found[:, JOINED] > 0
 
 
 def common(steps: Steps, weight: Tensor, i: Tensor, j: Tensor) -> Tensor:
-    """The sum of ``weight``, by level, over the common neighbours of pairs."""
+    """Returns the sum of ``weight`` over the common neighbours of each pair.
+    It has an entry for each distinct degree."""
     node = weight.new_zeros(len(weight), 3, LANES)
     node[:, 0, 0] = weight
     step = weight.new_ones(5, 4, LANES)
@@ -151,9 +154,10 @@ def rows(
     steps: Steps, weights: Weights, kind: int, head: Head, starts: Tensor,
     back: bool, columns: tuple[int, int], bound: Tensor,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:  # fmt: skip
-    """For each of ``starts``, the nodes in the range ``columns`` that are
-    close or joined, at most ``bound``: the rows' offsets, the columns counted
-    from the first, the logits, and which are joined."""
+    """Lists the nodes in the range ``columns`` that a path or an edge joins to
+    each of ``starts``, which are at most ``bound``. Returns the rows' offsets,
+    the columns counted from the first, the logits, and which pairs are
+    edges."""
     parts = []
     for _, found in _bands(steps, weights, kind, starts, back):
         found = found[:, slice(*columns)]

@@ -31,7 +31,7 @@ class Lane(NamedTuple):
 
 
 def lane_weights(levels: Tensor, lanes: list[Lane]) -> Weights:
-    """For nodes with the counts of neighbours in ``levels``."""
+    """Returns the weights of nodes with the degrees in ``levels``."""
     degree = levels.double().clamp(min=1)
     node, step = (
         degree.new_zeros(len(degree), 3, LANES),
@@ -50,7 +50,8 @@ def lane_weights(levels: Tensor, lanes: list[Lane]) -> Weights:
 
 
 class Features(NamedTuple):
-    """Lanes, and the terms of each feature: see ``Head``."""
+    """The sums over paths, and which fields of a pair's record each feature
+    adds up. See ``Head``."""
 
     lanes: list[Lane]
     terms: list[dict[int, float]]
@@ -106,8 +107,9 @@ FEATURES = {
 
 
 def end_features(degree: Tensor, kind: int, end: int) -> Tensor:
-    """Of sources (0) or targets (1), from their arcs out and in. A pair
-    without a path has a logit that is bilinear in these."""
+    """Returns the features of sources (``end=0``) or targets (``end=1``), from
+    their degrees. A pair without a path has a logit that is bilinear in
+    these."""
     used = degree if kind == walks.DIRECTED else degree[:, end : end + 1]
     return torch.cat(
         [torch.ones_like(used[:, :1]), used.log1p(), 1 / (1 + used)], 1
