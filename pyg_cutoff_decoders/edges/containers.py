@@ -4,6 +4,7 @@ A reader returns what its container states, under the names of the fields of
 :class:`EdgeSet`. Nothing is checked against anything else here.
 """
 
+import sys
 from collections.abc import Iterator
 from numbers import Real
 from typing import Any
@@ -44,6 +45,11 @@ def read_container(graph: Any, name: str, labels: Any = None) -> Fields:
         return _read_matrix(*entries, hasattr(graph, 'tocoo'))
     if graph is None:
         raise _no_edges(name, 'None')
+    if is_table(graph):
+        raise TypeError(
+            f"'{name}' is a table, so its columns must be named; pass "
+            f"'EdgeSet.from_table(table, source, target)'"
+        )
     return {'edge_index': graph}
 
 
@@ -269,6 +275,35 @@ def list_graphs(graphs: Any) -> list[Any]:
 
 def is_networkx(graph: Any) -> bool:
     return isinstance(graph, (nx.Graph, nx.reportviews.OutEdgeView))
+
+
+def is_table(x: Any) -> bool:
+    pandas = sys.modules.get('pandas')  # Whoever holds a table imported it.
+    return pandas is not None and isinstance(x, pandas.DataFrame)
+
+
+def node_features(graph: Any) -> Any:
+    """Returns the ``x`` that a PyG container brings, which is a pair for a
+    bipartite edge store."""
+    if not isinstance(graph, (Data, EdgeStorage)):
+        return None
+    x = tuple(store.get('x') for store in _node_stores(graph)[1])
+    return (
+        x if isinstance(graph, EdgeStorage) and graph.is_bipartite() else x[0]
+    )
+
+
+def bipartite_marks(graph: Any, labels: Any, name: str) -> Tensor:
+    """Returns which nodes of a NetworkX graph are marked as destinations."""
+    marks = [graph.nodes[x].get('bipartite') for x in labels]
+    for label, mark in zip(labels, marks, strict=True):
+        if mark not in (0, 1):
+            raise ValueError(
+                f"With 'bipartite=True', each node of '{name}' needs the "
+                f"attribute 'bipartite', as 0 or 1 (got {mark!r} for "
+                f'{label!r})'
+            )
+    return torch.tensor(marks, dtype=torch.bool, device='cpu')
 
 
 def read_types_of(graph: Any) -> tuple[dict[str, Any], dict[Any, Any]] | None:

@@ -7,10 +7,13 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from ..inputs.checks import as_indices, check_count, check_range
+from ..inputs.checks import as_indices, check_count, check_number, check_range
 from ..inputs.indices import MAX_NODES
-from .keys import contains, encode, union
+from .keys import contains, encode, merge, union
+from .labels import Names
 from .reading import read_fields
+from .renumbering import renumber
+from .table import ROLES, read_table, write_table
 
 T = TypeVar('T')
 
@@ -79,6 +82,12 @@ class EdgeSet:
     node_ids: Any = None
     # Whether this was a square matrix whose rows may be the destinations.
     may_be_transposed = False
+    # For a table, the name of the column in each role.
+    columns: dict[str, Any] | None = None
+    # The dtype of a table's times, if they were datetimes.
+    time_dtype: Any = None
+    # Whether a table is bipartite only because its columns shared no label.
+    sides_inferred = False
     # What was derived from the edges. Only a set that owns them keeps any.
     _kept: dict[Hashable, tuple[tuple[Any, ...], Any]] | None = None
 
@@ -102,6 +111,157 @@ class EdgeSet:
             directed=directed,
         )
         vars(self).update(vars(graph.owned('edge_index')))
+
+    @classmethod
+    def from_table(
+        cls,
+        table: Any,
+        source: Any,
+        target: Any,
+        *,
+        relation: Any = None,
+        weight: Any = None,
+        time: Any = None,
+        directed: bool | None = None,
+        bipartite: bool | None = None,
+        like: 'EdgeSet | None' = None,
+    ) -> 'EdgeSet':
+        r"""Reads a :class:`pandas.DataFrame` with a row for each link.
+
+        The nodes are numbered in the sorted order of their :attr:`labels`.
+        Columns that share no label make a bipartite graph. Columns that share
+        some need :obj:`directed` or :obj:`bipartite`, unless there is a
+        :obj:`relation` and no label is an integer. Rows that are wholly empty
+        are skipped, and any other missing value is an error.
+
+        Args:
+            table (pandas.DataFrame): The links.
+            source (str): The column with the labels of the sources.
+            target (str): The column with the labels of the destinations.
+            relation (str, optional): The column with each link's relation.
+                (default: :obj:`None`)
+            weight (str, optional): The column with each link's weight.
+                (default: :obj:`None`)
+            time (str, optional): The column with each link's time, as numbers
+                or datetimes. Datetimes are held as nanoseconds.
+                (default: :obj:`None`)
+            directed (bool, optional): Says that both columns name one kind of
+                node, and whether a link differs from its reverse.
+                (default: :obj:`None`)
+            bipartite (bool, optional): Says whether the columns name two kinds
+                of node, which are numbered apart. (default: :obj:`None`)
+            like (EdgeSet, optional): A graph whose kind and numbering to take.
+                New labels are numbered after its own. (default: :obj:`None`)
+        """
+        names = source, target, relation, weight, time
+        if like is not None and not isinstance(like, EdgeSet):
+            raise TypeError(
+                f"'like' must be an 'EdgeSet' (got '{type(like).__name__}')"
+            )
+        if like is not None:
+            directed = like.directed if directed is None else directed
+            if bipartite is None:
+                bipartite = bool(like.bipartite)
+        columns = dict(zip(ROLES, names, strict=True))
+        fields = read_table(table, columns, directed, bipartite)
+        graph = cls.of(**fields, _kept={})
+        return graph if like is None else renumber(graph, like, 'table')
+
+    def to_frame(self) -> Any:
+        r"""Returns the links as a :class:`pandas.DataFrame` of labels.
+
+        A table's columns keep their names. Otherwise they are :obj:`source`,
+        :obj:`target`, :obj:`relation`, :obj:`weight` and :obj:`time`.
+        """
+        return write_table(self)
+
+    def split(
+        self, fraction: float = 0.1, *, seed: int = 0
+    ) -> tuple['EdgeSet', 'EdgeSet']:
+        r"""Holds out some links, and returns :obj:`(rest, held)`.
+
+        Both parts keep all nodes and their numbering. With times, :obj:`held`
+        has the latest links, and no instant lies on both sides. Without, it
+        has random links, each with its repeats and, on an undirected graph,
+        with its reverse.
+
+        Args:
+            fraction (float, optional): The share to hold out.
+                (default: :obj:`0.1`)
+            seed (int, optional): The seed of the draw. (default: :obj:`0`)
+        """
+        if not 0 < check_number(fraction, 'fraction') < 1:
+            raise ValueError(
+                f"'fraction' must lie between 0 and 1 (got {fraction})"
+            )
+        graph, seed = self.owned('edge_index'), check_count(seed, 'seed', 0)
+        if graph.time is None:
+            owner, count = graph.link_ids()
+        else:
+            owner, sizes = graph.time.unique(True, True, True)[1:]
+            count = len(sizes)
+        if count < 2:
+            noun = 'links' if graph.time is None else 'times'
+            raise ValueError(
+                f'A graph needs two distinct {noun} to be split (got {count})'
+            )
+        if graph.time is None:
+            rng = torch.Generator('cpu').manual_seed(seed)
+            order = torch.randperm(count, generator=rng, device='cpu')
+            wanted = min(max(1, round(fraction * count)), count - 1)
+            held = (order < wanted).to(owner.device)[owner]
+        else:
+            later = len(graph) - sizes.cumsum(0)[:-1]
+            held = (
+                owner > (later - round(fraction * len(graph))).abs().argmin()
+            )
+        return graph.select(~held), graph.select(held)
+
+    def link_ids(self) -> tuple[Tensor, int]:
+        """Numbers the distinct links in the order of their nodes. Returns the
+        number of each edge's link, and how many there are.
+
+        :meta private:
+        """
+        keys = self.row_keys(self.is_undirected(), typed=True)
+        if (keys[1:] >= keys[:-1]).all():
+            links, owner = keys.unique_consecutive(return_inverse=True)
+        else:
+            links, owner = keys.unique(return_inverse=True)
+        return owner, len(links)
+
+    def names(self, end: int) -> Names:
+        """Returns the labels of the sources (0) or the destinations (1).
+
+        :meta private:
+        """
+        if self.labels is None:
+            return range(self.shape[end])
+        return self.labels[end] if self.bipartite else self.labels
+
+    def followed_by(self, more: 'EdgeSet') -> 'EdgeSet':
+        """Returns these edges and then those of ``more``, which has the same
+        attributes and all nodes. Sorted keys are merged, not sorted again.
+
+        :meta private:
+        """
+        rows = {
+            name: torch.cat([x, getattr(more, name)], dim=-1)
+            for name, x in self._tensors().items()
+        }
+        nodes = {
+            name: getattr(more, name)
+            for name in ('labels', 'node_types', 'batch')
+        }
+        kept: dict[Hashable, Any] = {}
+        for key, (_, keys) in list((self._kept or {}).items()):
+            if isinstance(key, tuple) and key[0] == 'pair keys':
+                end = 0 if key[2] else 1
+                widths = self.shape[end], more.shape[end]
+                kept[key] = (), merge(keys, more.pair_keys(*key[1:]), *widths)
+        return self.replace(
+            **rows, **nodes, stated_size=more.shape, _kept=kept
+        )
 
     @classmethod
     def of(cls, **fields: Any) -> 'EdgeSet':
@@ -249,20 +409,24 @@ class EdgeSet:
             i = encode(self.edge_type, i, n)
         return encode(i, j, m)
 
-    def pair_keys(self, undirected: bool) -> Tensor:
+    def pair_keys(self, undirected: bool, reverse: bool = False) -> Tensor:
         """Returns the sorted keys of the distinct pairs. With ``undirected``
-        each pair is there in both directions.
+        each pair is there in both directions, and with ``reverse`` the
+        destinations are the rows.
 
         :meta private:
         """
         undirected = undirected and not self.bipartite
+        reverse = reverse and not undirected
 
         def build() -> Tensor:
-            (i, j), m = self.edge_index, self.shape[1]
-            reverse = [encode(j, i, m)] if undirected else []
-            return union(encode(i, j, m), *reverse)
+            (i, j), (n, m) = self.edge_index, self.shape
+            if undirected:
+                return union(encode(i, j, m), encode(j, i, n))
+            keys = encode(j, i, n) if reverse else encode(i, j, m)
+            return keys if (keys[1:] > keys[:-1]).all() else union(keys)
 
-        return self.remember(('pair keys', undirected), (), build)
+        return self.remember(('pair keys', undirected, reverse), (), build)
 
     def has_reverse(self) -> Tensor:
         """Returns whether each edge is listed in the other direction too.

@@ -1,6 +1,7 @@
 """Sets of pairs. A pair is one integer, its *key* ``row * num_columns +
 column``, and a set is a sorted tensor of keys."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -35,6 +36,16 @@ def sort_(keys: Tensor) -> Tensor:
 def union(*sets: Tensor) -> Tensor:
     """Returns the distinct keys of all ``sets``, which need not be sorted."""
     return sort_(torch.cat(sets)).unique_consecutive()
+
+
+def merge(keys: Tensor, more: Tensor, m: int, wider: int) -> Tensor:
+    """Returns the union of two sorted sets on the CPU, in linear time. The
+    matrix of ``keys`` has ``m`` columns, and the other two have ``wider``."""
+    old = keys.numpy()
+    if wider != m:
+        old = old // max(1, m) * (wider - m) + old
+    new = difference(more, torch.from_numpy(old)).numpy()
+    return torch.from_numpy(np.insert(old, old.searchsorted(new), new))
 
 
 def contains(keys: Tensor, queries: Tensor) -> Tensor:

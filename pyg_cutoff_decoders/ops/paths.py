@@ -1,20 +1,35 @@
 """The path operator: a graph, and sums over its short paths."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
+from scipy.sparse import csr_array
 from torch import Tensor
 
 from ..edges.edge_set import EdgeSet
-from ..edges.keys import contains, decode, encode, sort_
+from ..edges.keys import decode, encode, sort_
 from ..kernels import walks
-from ..kernels.pairs import pointers
 from ..kernels.walks import Head, Steps, Weights
 from .backend import run_kernel
 
 # The entries that one call for rows may return, unless one row has more.
 _ROOM = 1 << 23
+
+
+def _by_row(
+    keys: Tensor, n: int, m: int, keep_diagonal: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns where each row of sorted keys begins, and their columns."""
+    flat, starts = keys.numpy(), np.arange(n + 1) * m
+    ptr = flat.searchsorted(starts)
+    row = flat // max(1, m)
+    to = (flat - row * m).astype(np.int32)
+    if not keep_diagonal and (loops := row == to).any():
+        return _by_row(torch.from_numpy(flat[~loops]), n, m, True)
+    return ptr.astype(np.int32 if len(flat) < 2**30 else np.int64), to
 
 
 class PathGraph:
@@ -37,38 +52,44 @@ class PathGraph:
         n = self.shift + self.shape[1]
         if graph.bipartite:
             self.kind = walks.BIPARTITE
-            i, j = decode(graph.pair_keys(False), self.shape[1])
-            j = j + self.shift
-            keys = torch.cat([encode(i, j, n), sort_(encode(j, i, n))])
+        if self.kind == walks.SYMMETRIC:
+            ptr, to = _by_row(graph.pair_keys(True), n, n, False)
+            way = np.full(len(to), 3, np.uint8)
+            counts = [np.diff(ptr)] * 2
         else:
-            keys = graph.pair_keys(undirected=True)
-        start, to = decode(keys, n)
-        proper = start != to
-        keys, start, to = keys[proper], start[proper], to[proper]
-        if graph.bipartite:
-            way = 1 + (start >= self.shift)
-        elif directed:
-            arcs = graph.pair_keys(False)
-            way = contains(arcs, keys) + 2 * contains(
-                arcs, encode(to, start, n)
-            )
-        else:
-            way = torch.full_like(to, 3)
-        ptr = pointers(start, n)
-        degree = to.new_zeros(n, 2).index_add_(
-            0, start, torch.stack([way & 1, way >> 1], 1)
-        )
+            # The arcs, and their reverses with a 2, add up to the ways.
+            sides, counts = [], []
+            for end in 0, 1:
+                keys = graph.pair_keys(False, reverse=bool(end))
+                rows, columns = self.shape[:: -1 if end else 1]
+                ptr, to = _by_row(keys, rows, columns, bool(graph.bipartite))
+                pad = (self.shift, 0) if end else (0, n - rows)
+                ptr, to = np.pad(ptr, pad, 'edge'), to + self.shift * (not end)
+                way = np.full(len(to), 1 + end, np.uint8)
+                sides.append(csr_array((way, to, ptr), (n, n)))
+                counts.append(np.diff(ptr))
+            both = sides[0] + sides[1]
+            ptr, to, way = both.indptr, both.indices, both.data
+        count = torch.from_numpy(np.diff(ptr)).long()
+        used = count.bincount() > 0
         #: The distinct counts of neighbours.
-        self.levels, level = ptr.diff().unique(return_inverse=True)
-        self.steps = Steps(
-            ptr, to.int(), way.to(torch.uint8), degree.double(), level.int()
-        )
-        # The walks of up to two steps, and of up to three, from each node.
-        count = ptr.diff().double()
-        self._reach = []
+        self.levels = used.nonzero()[:, 0]
+        level = (used.cumsum(0) - 1).int()[count]
+        degree = np.stack(counts, axis=1).astype(float)
+        parts = ptr.astype(np.int64), np.asarray(to, np.int32), way, degree
+        self.steps = Steps._make([*map(torch.from_numpy, parts), level])
+
+    @cached_property
+    def _reach(self) -> list[Tensor]:
+        """Bounds on the nodes within two steps, and three, of each node."""
+        ptr, to = (x.numpy() for x in self.steps[:2])
+        n, found = len(ptr) - 1, []
+        matrix = csr_array((np.ones(len(to), np.float32), to, ptr), (n, n))
+        count = np.diff(ptr).astype(float)
         for _ in range(2):
-            count = torch.zeros_like(count).index_add_(0, start, 1 + count[to])
-            self._reach.append(count.clamp(max=n).long())
+            count = matrix @ (1 + count)
+            found.append(torch.from_numpy(count).clamp(max=n).long())
+        return found
 
     def arcs(self) -> Tensor:
         """``[2, E]``, with both directions of an undirected edge."""
@@ -140,7 +161,9 @@ class PathGraph:
             nodes + back * self.shift,
             bool(weights.node[0, :, 1].any()),
         )
-        bound = self._reach[deep][starts].clamp(max=size)
+        bound = torch.full_like(starts, size)
+        if len(starts) > 1:
+            bound = self._reach[deep][starts].clamp(max=size)
         count = max(1, int((bound.cumsum(0) <= _ROOM).sum()))
         args = starts[:count], back, (first, first + size), bound[:count]
         return self._run(backend, 'rows', weights, self.kind, head, *args)

@@ -1,0 +1,227 @@
+"""Links as the rows of a pandas table."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .containers import Fields, is_table
+from .labels import (
+    Labels,
+    Names,
+    in_order,
+    listed,
+    locate,
+    nearest,
+    refuse_lookalikes,
+)
+
+if TYPE_CHECKING:
+    from .edge_set import EdgeSet
+
+#: The arguments that name a table's columns.
+ROLES = 'source', 'target', 'relation', 'weight', 'time'
+
+
+def read_table(
+    table: Any,
+    columns: dict[str, Any],
+    directed: bool | None,
+    bipartite: bool | None,
+) -> Fields:
+    """Returns the fields of an :class:`EdgeSet` with the labels in order."""
+    for name, value in ('directed', directed), ('bipartite', bipartite):
+        if value not in (None, True, False):
+            raise TypeError(
+                f"'{name}' must be True, False or None (got {value!r})"
+            )
+    columns = {k: v for k, v in columns.items() if v is not None}
+    values = _columns(table, columns)
+    (sources, i), (targets, j) = (_factorize(values[x]) for x in ROLES[:2])
+    found: Fields = {'columns': columns}
+    a, b = columns['source'], columns['target']
+    if isinstance(a, str) and len(a) > 1 and a in sources and b in targets:
+        if (i == sources.index(a)).equal(j == targets.index(b)):
+            raise ValueError(
+                f'The table has its header {a!r}, {b!r} as a row too; drop '
+                f'that row'
+            )
+    if not bipartite:
+        labels = in_order({*sources, *targets})
+        refuse_lookalikes(labels, 'The table')
+        shared = len(labels) < len(sources) + len(targets)
+        if directed is None and bipartite is None:
+            if not shared:
+                bipartite = found['sides_inferred'] = True
+            elif 'relation' in columns and int not in labels.types:
+                directed = True
+            else:
+                raise _ambiguous(columns, sources, targets)
+    if bipartite:
+        found['labels'], size = (
+            (sources, targets),
+            (len(sources), len(targets)),
+        )
+    else:
+        i, j = locate(labels, sources)[i], locate(labels, targets)[j]
+        found['labels'], size = labels, (len(labels), len(labels))
+        found['directed'] = None if directed is None else bool(directed)
+    if 'relation' in columns:
+        found['relations'], found['edge_type'] = _factorize(values['relation'])
+    if 'weight' in columns:
+        found['edge_weight'] = _numbers(
+            values['weight'], 'to_numeric'
+        ).double()
+    if 'time' in columns:
+        found['time'], found['time_dtype'] = _times(values['time'])
+    return found | {
+        'edge_index': torch.stack([i, j]),
+        'stated_size': size,
+        'bipartite': bool(bipartite),
+    }
+
+
+def _ambiguous(columns: Fields, sources: Labels, targets: Labels) -> Exception:
+    both = sources[int((locate(targets, sources) >= 0).int().argmax())]
+    return ValueError(
+        f'The columns {columns["source"]!r} and {columns["target"]!r} share '
+        f"labels, such as {both!r}; pass 'bipartite=True' if they name two "
+        f"kinds of things, as users and films, or else 'directed=True' or "
+        f"'directed=False' for one kind"
+    )
+
+
+def _columns(table: Any, columns: dict[str, Any]) -> dict[str, Any]:
+    """Returns the named columns, without the rows that are wholly empty."""
+    if not is_table(table):
+        raise TypeError(
+            f"'source' and 'target' name the columns of a pandas 'DataFrame' "
+            f"(got a '{type(table).__name__}')"
+        )
+    names = list(table.columns)
+    for role in dict.fromkeys([*ROLES[:2], *columns]):
+        name = columns.get(role)
+        if names.count(name) != 1:
+            hint = '' if name is None else nearest(names, name)
+            if name in table.index.names and name is not None:
+                hint = "; it is in the index, so call 'reset_index()'"
+            raise ValueError(
+                f"'{role}' must name exactly one of the table's columns "
+                f'{names[:20]} (got {name!r}){hint}'
+            )
+    if columns['source'] == columns['target']:
+        raise ValueError(
+            f"'source' and 'target' must name two columns (got "
+            f'{columns["source"]!r} twice)'
+        )
+    if any(table[name].hasnans for name in columns.values()):
+        table = table.dropna(how='all')
+        for name in columns.values():
+            if len(rows := table.index[table[name].isna()]) > 0:
+                raise ValueError(
+                    f'The column {name!r} has no value in row '
+                    f'{rows.tolist()[0]!r}; fill it in, or drop such rows. '
+                    f"If pandas took a label such as 'NA' as missing, read "
+                    f"the file with 'keep_default_na=False'"
+                )
+    return {role: table[name] for role, name in columns.items()}
+
+
+def _are_whole(values: np.ndarray) -> bool:
+    """Returns whether floats are integers, which an empty row converted."""
+    exact = 2 ** (np.finfo(values.dtype).nmant + 1)
+    return bool((abs(values) < exact).all() and (values % 1 == 0).all())
+
+
+def _factorize(column: Any) -> tuple[Labels, Tensor]:
+    """Returns a column's sorted labels, and each row's place among them."""
+    if column.dtype.kind == 'O':  # pandas would cut text at a null character.
+        values = listed(column, 'table')
+        first: dict[Any, int] = {}
+        codes = [first.setdefault(x, len(first)) for x in values]
+        distinct = list(first)
+    else:
+        codes, distinct = column.factorize()
+        if column.dtype.kind == 'f':
+            distinct = distinct.to_numpy(getattr(column.dtype, 'type', float))
+            if _are_whole(distinct):
+                distinct = distinct.astype(np.int64)
+            elif (distinct % 1 == 0).all():
+                raise ValueError(
+                    f'The column {column.name!r} holds floats too large to '
+                    f'tell labels apart, such as {distinct.max()}; read it '
+                    f"with dtype='Int64' or 'str'"
+                )
+        distinct = distinct.tolist()
+    labels = in_order(distinct)
+    refuse_lookalikes(labels, f'The column {column.name!r}')
+    return labels, locate(labels, distinct)[np.array(codes, np.int64)]
+
+
+def _numbers(column: Any, conversion: str) -> Tensor:
+    """Returns a column of numbers as 64-bit integers or floats."""
+    values = np.array(column.tolist() if column.dtype.kind == 'O' else column)
+    if values.dtype.kind not in 'biuf':
+        text = (x for x in column if not isinstance(x, (int, float)))
+        raise TypeError(
+            f'The column {column.name!r} must hold numbers'
+            f'{" or datetimes" * (conversion == "to_datetime")} (got '
+            f"{next(text, values[0])!r}); use 'pandas.{conversion}' on it"
+        )
+    if len(bad := column.index[~np.isfinite(values)]) > 0:
+        raise ValueError(
+            f'The column {column.name!r} must be finite (got infinity in row '
+            f'{bad.tolist()[0]!r})'
+        )
+    whole = values.dtype.kind != 'f' or _are_whole(values)
+    return torch.from_numpy(values.astype(np.int64 if whole else float))
+
+
+def _times(column: Any) -> tuple[Tensor, Any]:
+    """Returns a column's times, and its dtype if it held datetimes. Those
+    become nanoseconds."""
+    import pandas
+
+    if pandas.api.types.infer_dtype(column) in ('date', 'datetime'):
+        zoned = getattr(column.iloc[0], 'tzinfo', None) is not None
+        column = pandas.to_datetime(column, utc=zoned)
+    if column.dtype.kind != 'M':
+        return _numbers(column, 'to_datetime'), None
+    times = pandas.DatetimeIndex(column)
+    return torch.from_numpy(times.as_unit('ns').asi8.copy()), times.dtype
+
+
+def label_column(names: Names, index: Tensor) -> Any:
+    """Returns the labels at ``index``, as a column of a table."""
+    import pandas
+
+    if isinstance(names, range):
+        return index.cpu().numpy()
+    column = pandas.Series(names)
+    if column.dtype.kind == 'f':  # Integers beside floats must stay exact.
+        column = pandas.Series(names, dtype=object)
+    return column.array.take(index.cpu().numpy())
+
+
+def write_table(graph: 'EdgeSet') -> Any:
+    """Returns the result of :meth:`EdgeSet.to_frame`."""
+    import pandas
+
+    found = {
+        role: label_column(graph.names(end), graph.edge_index[end])
+        for end, role in enumerate(ROLES[:2])
+    }
+    if graph.edge_type is not None:
+        relations = graph.relations or range(0)
+        found['relation'] = label_column(relations, graph.edge_type)
+    if graph.edge_weight is not None:
+        found['weight'] = graph.edge_weight.cpu().numpy()
+    if graph.time is not None:
+        found['time'] = graph.time.cpu().numpy()
+        if (dtype := graph.time_dtype) is not None:
+            zoned = getattr(dtype, 'tz', None) is not None
+            times = pandas.to_datetime(found['time'], unit='ns', utc=zoned)
+            found['time'] = times.astype(dtype)
+    names = graph.columns or {}
+    return pandas.DataFrame({names.get(k, k): v for k, v in found.items()})

@@ -1,0 +1,165 @@
+"""`EdgeSet.from_table`, `to_frame` and `split`."""
+
+import datetime
+import io
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from pyg_cutoff_decoders import EdgeSet, PathDecoder, evaluate_links
+from pyg_cutoff_decoders.edges.labels import from_json, to_json
+
+
+def read(a, b, **options):
+    columns = {k: options.pop(k) for k in 'rwt' if k in options}
+    roles = {'r': 'relation', 'w': 'weight', 't': 'time'}
+    table = pd.DataFrame({'a': a, 'b': b} | columns)
+    named = {roles[k]: k for k in columns}
+    return EdgeSet.from_table(table, 'a', 'b', **named, **options)
+
+
+def test_two_sides_or_one():
+    graph = read(['bo', 'al', 'bo'], ['y', 'y', 'x'])
+    assert graph.labels == (['al', 'bo'], ['x', 'y'])
+    assert graph.edge_index.tolist() == [[1, 0, 1], [1, 1, 0]]
+    assert read([1, 2], [2, 3], bipartite=True).num_nodes == (2, 2)
+    graph = read([1, 2], [2, 3], directed=False)
+    assert graph.labels == [1, 2, 3] and graph.directed is False
+    graph = read(['a', 'b'], ['b', 'c'], r=['son', 'aunt'])
+    assert graph.directed and graph.relations == ['aunt', 'son']
+    assert graph.edge_type.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    'labels',
+    [
+        ['007', '7', ' é\n', 'a\0b', 'a\0c'],
+        [2**70, -1, 0, 5, 2**63],
+        np.array([2**63 + k for k in range(5)], np.uint64),
+        pd.array([2**60 + k for k in range(5)], 'Int64'),
+        pd.Categorical(list('edcba'), list('zabcde')[::-1]),
+        pd.date_range('2020', periods=5, tz='Asia/Tokyo'),
+        [datetime.date(2020, 1, k + 1) for k in range(5)],
+        [(0, 1), (0, 'a'), 1.5, 'x', 3],
+    ],
+    ids=range(8),
+)
+def test_labels_come_back(labels):
+    table = pd.DataFrame({'from': labels, 'to': labels[::-1]})
+    graph = EdgeSet.from_table(table, 'from', 'to', directed=True)
+    assert graph.num_nodes == 5
+    assert graph.to_frame().to_dict('list') == table.to_dict('list')
+    stored = from_json(to_json(graph.labels))
+    assert [tuple(x) if type(x) is list else x for x in stored] == graph.labels
+
+
+@pytest.mark.parametrize(
+    'times',
+    [
+        [2**60 + 1, 2**60],
+        [0.5, -1.25],
+        pd.to_datetime(['2021-03-01', '1960-01-01']),
+        pd.to_datetime(['2021-03-01', '2020-01-01']).tz_localize('Asia/Tokyo'),
+    ],
+    ids=range(4),
+)
+def test_times_and_weights_come_back(times):
+    graph = read(['a', 'b'], ['x', 'y'], t=times, w=[0.1, -2])
+    assert graph.time[0] > graph.time[1] and graph.time.element_size() == 8
+    frame = graph.to_frame()
+    assert frame.t.tolist() == list(times) and frame.w.tolist() == [0.1, -2]
+
+
+def test_empty_rows_leave_integers_whole():
+    table = pd.read_csv(io.StringIO('a,b,t\n1,7,5\n,,\n2,8,6\n,,\n'))
+    graph = EdgeSet.from_table(table, 'a', 'b', time='t')
+    assert repr(graph.labels) == '([1, 2], [7, 8])'
+    assert graph.time.dtype == torch.int64
+
+
+@pytest.mark.parametrize(
+    'call, message',
+    [
+        (lambda: read([1, 2], [2, 3]), "such as 2; pass 'bipartite=True'"),
+        (lambda: read([1, 2], [2, 3], r=['p', 'q']), 'share labels'),
+        (lambda: read([1, 2], ['1', '3']), 'print alike'),
+        (lambda: read([1, '1'], [2, 3], bipartite=True), 'print alike'),
+        (lambda: read([1, None], [2, 3]), "'a' has no value in row 1"),
+        (lambda: read([2.0**60, 1], [2, 3]), 'too large'),
+        (
+            lambda: EdgeSet.from_table(
+                pd.DataFrame({'to': ['1', 'to'], 'by': ['2', 'by']}),
+                'to',
+                'by',
+            ),
+            'header',
+        ),
+        (lambda: read([1], [2], t=['2020-01-01']), 'pandas.to_datetime'),
+        (lambda: read([1], [2], w=['3']), 'pandas.to_numeric'),
+        (lambda: read([1], [2], w=[np.inf]), 'finite'),
+        (lambda: read([1], [2], directed='no'), "'directed'"),
+        (lambda: read([2], [3], like=read([1], [2])), 'both sides'),
+        (lambda: read(['1'], ['x'], like=read([1], ['x'])), 'print alike'),
+        (
+            lambda: read(
+                [1], [2], t=[pd.Timestamp(0)], like=read([1], [2], t=[0])
+            ),
+            'must be numbers',
+        ),
+        (
+            lambda: EdgeSet.from_table(pd.DataFrame({'User': []}), 'user', 0),
+            "did you mean 'User'",
+        ),
+        (lambda: EdgeSet.from_table({}, 'a', 'b'), 'DataFrame'),
+        (lambda: EdgeSet(pd.DataFrame([[0, 1], [1, 2]])), 'from_table'),
+        (lambda: read([1], [2]).split(), 'two distinct links'),
+        (lambda: read([1, 3], [2, 4]).split(1), 'between 0 and 1'),
+    ],
+)
+def test_bad_tables(call, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        call()
+
+
+def test_like_takes_a_numbering():
+    first = read(['b', 'c'], ['c', 'd'], r=['q', 'q'])
+    second = read(['d', 'a'], ['b', 'd'], r=['q', 'p'], like=first)
+    assert second.labels == ['b', 'c', 'd', 'a'] and first.labels == [*'bcd']
+    assert second.edge_index.tolist() == [[2, 3], [0, 2]]
+    assert second.relations == ['q', 'p'] and second.directed
+    decoder = PathDecoder(first, heuristic='jaccard')
+    with pytest.raises(ValueError, match='like='):
+        evaluate_links(decoder, None, read(['d'], ['b'], directed=True))
+
+
+def test_a_random_split_keeps_links_whole():
+    graph = EdgeSet(nx.MultiGraph([*nx.karate_club_graph().edges] * 2))
+    rest, held = graph.split(0.25, seed=1)
+    a, b = ({*map(frozenset, x.edge_index.T.tolist())} for x in (rest, held))
+    assert (len(a), len(b), len(a | b), len(held)) == (58, 20, 78, 80)
+    assert rest.num_nodes == held.num_nodes == 34
+    assert not graph.split(0.25)[1].edge_index.equal(held.edge_index)
+
+
+def test_a_split_by_time_keeps_instants_whole():
+    times = [9, 1, 7, 2, 7, 3, 4, 7, 5, 6]
+    rest, held = read(range(10), range(10, 20), t=times).split(0.3)
+    assert held.time.tolist() == [9, 7, 7, 7] and len(rest) == 6
+
+
+@pytest.mark.parametrize('size', [(9, 9), (7, 5)])
+def test_joined_sets_keep_their_keys(size):
+    def graph(count, more):
+        n, m = (x + more for x in size)
+        index = torch.stack([torch.randint(x, [count]) for x in (n, m)])
+        return EdgeSet(index, n if n == m else (n, m))
+
+    old, new, kinds = graph(30, 0), graph(20, 2), [(0, 0), (0, 1), (1, 0)]
+    for kind in kinds:
+        old.pair_keys(*kind)
+    both = old.followed_by(new)
+    for kind in kinds:
+        assert both.pair_keys(*kind).equal(both.replace().pair_keys(*kind))
