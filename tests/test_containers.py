@@ -199,6 +199,8 @@ def test_an_edge_set_keeps_what_its_container_states():
     late = torch.tensor([2**60, 2**60 + 1])
     assert EdgeSet(data(index, 3, time=late)).time.equal(late)
     assert EdgeSet(data(index, 3, time=torch.arange(3))).time is None
+    events = TemporalData(src=index[0], dst=index[1], t=late, n_id=late)
+    assert EdgeSet(events).time.equal(late)
     days = np.array(['1970-01-02', '1970-01-01'], 'datetime64[D]')
     assert EdgeSet(index, time=days).time.tolist() == [86_400 * 10**9, 0]
     assert EdgeSet(index, edge_type=3).edge_type.tolist() == [3, 3]

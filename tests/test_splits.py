@@ -220,7 +220,9 @@ def test_a_loader_batch_takes_the_whole_graph_as_known(size, triplet):
     batch, inside = loader_batch(whole, ids, **labels)
     z = torch.randn(size, 4)
     expected = all_pairs_loss(STOCK, z, links, known=inside)
-    for known in whole, EdgeSet(whole):
+    numbered = whole.clone()
+    numbered.n_id = torch.arange(N)
+    for known in whole, EdgeSet(whole), numbered:
         assert all_pairs_loss(STOCK, z, batch, known=known) == expected
     with pytest.raises(ValueError, match="loader's batch or"):
         all_pairs_loss(STOCK, z, batch, known=inside)

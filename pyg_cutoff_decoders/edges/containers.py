@@ -31,6 +31,7 @@ def read_container(graph: Any, name: str, labels: Any = None) -> Fields:
     if isinstance(graph, TemporalData):
         index = graph.src, graph.dst
         found = _attributes(graph._store, len(graph.src), name)
+        found['time'] = graph._store.get('t')
         return found | {'edge_index': index, 'directed': True}
     if isinstance(graph, (Data, EdgeStorage)):
         return _read_store(graph, name)
@@ -220,6 +221,9 @@ def _read_nodes(graph: Any) -> Fields:
             found[field] = ends if found.get('bipartite') else ends[0]
     if not isinstance(whole, Batch):  # A loader's `batch` numbers its seeds.
         found.pop('batch', None)
+    # People give a whole graph an `n_id` too. A loader also adds `input_id`.
+    if 'node_ids' in found and not any('input_id' in x for x in whole.stores):
+        del found['node_ids']
     return found
 
 

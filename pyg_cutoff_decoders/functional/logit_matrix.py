@@ -146,5 +146,6 @@ def taint(structure: Factors) -> Tensor:
     """Returns NaN if any row holds one, even a row that no pair touches.
     Otherwise it returns 0."""
     parts = [x.detach() for x in structure if isinstance(x, Tensor)]
+    parts = [x.abs() if x.is_complex() else x for x in parts]
     dtype = full_dtype(parts[0])
     return 0 * reduce(Tensor.add, [x.sum(dtype=dtype) for x in parts])
