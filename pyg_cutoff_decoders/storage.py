@@ -1,9 +1,12 @@
 """Versioned files, which are written whole or not at all."""
 
+import contextlib
 import os
 import shutil
 import uuid
 import zipfile
+import zlib
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +19,13 @@ class Format(NamedTuple):
 
     owner: str
     noun: str
-    version: int
+    #: For each older version from 1, a function from its content to the next
+    #: version's.
+    upgrades: tuple[Callable[[dict[str, Any]], dict[str, Any]], ...] = ()
+
+    @property
+    def version(self) -> int:
+        return 1 + len(self.upgrades)
 
     @property
     def tag(self) -> str:
@@ -27,6 +36,14 @@ class Format(NamedTuple):
             f"'{path}' {fault}; 'path' must be a file that "
             f"'{self.owner}.save' wrote"
         )
+
+    @contextlib.contextmanager
+    def checking(self, path: Any) -> Iterator[None]:
+        """Refuses the file if its content makes the block fail."""
+        try:
+            yield
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise self.refusal(path, 'has missing or wrong fields') from error
 
     def write(self, path: str | os.PathLike, content: dict[str, Any]) -> None:
         path = Path(os.path.realpath(path))
@@ -49,7 +66,8 @@ class Format(NamedTuple):
             draft.unlink(missing_ok=True)
 
     def read(self, path: str | os.PathLike) -> dict[str, Any]:
-        """The content, on the CPU. No code in the file is run."""
+        """Returns the content on the CPU, in the newest version. No code in
+        the file is run."""
         with open(path, 'rb') as file:
             try:
                 _check_sums(file)
@@ -67,14 +85,27 @@ class Format(NamedTuple):
                 f'release reads up to {self.version}; upgrade '
                 f'pyg-cutoff-decoders'
             )
-        if version != self.version:
+        if type(version) is not int or version < 1:
             raise self.refusal(path, 'has missing or wrong fields')
+        with self.checking(path):
+            for upgrade in self.upgrades[version - 1 :]:
+                saved = upgrade(saved)
         return saved
 
 
 def _check_sums(file: Any) -> None:
-    # Torch writes checksums, unless it is told not to, but never reads them.
+    """Checks each record as torch reads it. Torch writes checksums, unless it
+    is told not to, but never compares them."""
     with zipfile.ZipFile(file) as archive:
-        if any(entry.CRC for entry in archive.infolist()):
-            if (damaged := archive.testzip()) is not None:
-                raise zipfile.BadZipFile(f'Wrong checksum of {damaged}')
+        entries = archive.infolist()
+    file.seek(0)
+    reader = torch._C.PyTorchFileReader(file)
+    for entry in entries:
+        # Torch reads nothing from a record that is marked as a folder, and
+        # hands out whatever its buffer held.
+        damaged = entry.external_attr & 0x10
+        if entry.CRC and not damaged:
+            record = reader.get_record(entry.filename.partition('/')[2])
+            damaged = zlib.crc32(record) != entry.CRC
+        if damaged:
+            raise zipfile.BadZipFile(f'Wrong checksum of {entry.filename}')

@@ -7,18 +7,29 @@ import numpy as np
 import pytest
 import scipy.sparse
 import torch
-from torch_geometric.data import Data, HeteroData
+from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.utils import stochastic_blockmodel_graph, to_undirected
 
-from pyg_cutoff_decoders import LinkPredictor, fit_links
-from pyg_cutoff_decoders.predictor import encoder, fit, reading, selection
+from pyg_cutoff_decoders import EdgeSet, LinkPredictor, fit_links
+from pyg_cutoff_decoders.edges import keys
+from pyg_cutoff_decoders.ops.paths import PathGraph
+from pyg_cutoff_decoders.predictor import (
+    contenders,
+    encoder,
+    features,
+    fit,
+    reading,
+    scale,
+    selection,
+    training,
+)
 
 
 @pytest.fixture(autouse=True)
 def clock(monkeypatch):
     """It moves when it is read, so that no test depends on the machine."""
     reads = itertools.count()
-    for module in fit, selection:
+    for module in fit, selection, contenders:
         monkeypatch.setattr(module, 'monotonic', lambda: next(reads) / 100)
     return reads
 
@@ -31,7 +42,10 @@ def communities(count=10, size=20, density=0.1):
 
 
 def test_labels_and_the_edges_that_go_back(tmp_path):
-    graph, state = nx.les_miserables_graph(), torch.get_rng_state()
+    graph, state = (
+        nx.Graph(nx.les_miserables_graph().edges),
+        torch.get_rng_state(),
+    )
     predictor = fit_links(graph)
     assert torch.get_rng_state().equal(state)
     for node in graph:
@@ -39,9 +53,20 @@ def test_labels_and_the_edges_that_go_back(tmp_path):
         assert found == set(nx.non_neighbors(graph, node))
     for label, _ in predictor.suggest('Cosette', 5):
         assert list(nx.common_neighbors(graph, 'Cosette', label))
-    assert {'chosen', 'adamic_adar', 'paths', 'encoder'} < {
+    assert {'chosen', 'adamic_adar', 'paths', 'popular'} < {
         *predictor.validation
     }
+    assert (
+        predictor.validation['chosen']
+        is predictor.validation[predictor.chosen]
+    )
+    assert repr(predictor.chosen) in repr(predictor)
+    # Every path of the whole graph counts, so the held-back edges went back.
+    for u, v in itertools.islice(nx.non_edges(graph), 0, None, 150):
+        found = predictor.explain(u, v, k=10**6).paths
+        assert {x[1] for x in found if len(x) == 3} == {
+            *nx.common_neighbors(graph, u, v)
+        }
     predictor.save(tmp_path / 'p.pt')
     loaded = LinkPredictor.load(tmp_path / 'p.pt')
     assert repr(loaded.validation) == repr(predictor.validation)
@@ -65,10 +90,13 @@ def test_given_validation_edges_are_no_input():
     held = torch.rand(edges.size(1)) < 0.1
     val = edges[:, held]
     predictor = fit_links(edges[:, ~held], directed=False, val_edge_index=val)
-    assert predictor.evaluate(val).mrr == pytest.approx(
-        predictor.validation['chosen'].mrr
-    )
-    assert val[1, 0] in predictor.top_links(val[0, :1], 30)[1]
+    assert val[1, 0] not in predictor.top_links(val[0, :1], 200)[1]
+    with pytest.raises(ValueError, match=f'{val.size(1)} that it knows'):
+        predictor.evaluate(val)
+    used = {*map(frozenset, edges[:, ~held].T.tolist())}
+    for pair in edges[:, ::9].T.tolist():
+        for path in predictor.explain(*pair, k=99).paths:
+            assert {*map(frozenset, itertools.pairwise(path))} <= used
 
 
 def test_directions():
@@ -99,22 +127,38 @@ def test_users_and_items(features):
 @pytest.mark.parametrize('density', [0.2, 1])
 def test_features_in_any_form(density):
     x = (torch.randn(6, 5) * (torch.rand(6, 5) < density)).half().float()
-    graph = reading.read_graph(nx.path_graph(6), None, None)
     forms = [
         x, x.half(), x.double().requires_grad_(), x.numpy(), x.tolist(),
-        x.to_sparse(), x.to_sparse_csr(), scipy.sparse.csc_matrix(x.numpy()),
+        x.to_sparse(), x.to_sparse(1), x.to_sparse_csr(),
+        x.to_sparse().requires_grad_(), scipy.sparse.csc_matrix(x.numpy()),
     ]  # fmt: skip
-    first, *rest = (reading.read_features(form, graph) for form in forms)
+    first, *rest = map(scaled, forms)
+    assert first.any()
     for other in rest:
-        assert other.values.equal(first.values)
-        assert other.pattern.index.equal(first.pattern.index)
-    assert reading.read_features(x.to_sparse(), graph).values.any()
+        np.testing.assert_allclose(other, first, rtol=1e-6)
+
+
+def scaled(x):
+    graph = EdgeSet([[0], [1]], np.shape(x)[0])
+    [rows] = features.read_features(x, graph, False)
+    dense, sparse = features.FeatureMap.fit(rows).apply(rows)
+    return np.hstack([dense, sparse.toarray()])
+
+
+def test_each_column_is_scaled_by_its_own_kind():
+    kinds, years = np.eye(8).repeat(5, axis=0), np.arange(40.0)[:, None]
+    mixed = scaled(np.hstack([kinds, 1990 + years]))
+    np.testing.assert_allclose(mixed[:, 1:], scaled(kinds))
+    assert abs(mixed[:, 0].mean()) < 1e-6 and mixed[:, 0].std() <= 1.001
+    constant = np.hstack([years, np.full((40, 1), 123456.789)])
+    np.testing.assert_array_equal(scaled(constant), scaled(years))
 
 
 def test_the_sparse_product():
-    index, values = torch.randint(5, (2, 30)), torch.randn(30).double()
-    matrix = values.new_zeros(5, 7).index_put_(tuple(index), values, True)
-    pattern, x = encoder.Pattern(index, (5, 7)), torch.randn(7, 3).double()
+    matrix = torch.randn(5, 7).double().relu()
+    entries, x = scipy.sparse.csr_array(matrix), torch.randn(7, 3).double()
+    pattern = encoder.Pattern(entries, torch.device('cpu'))
+    values = torch.from_numpy(entries.data)
     torch.testing.assert_close(pattern.times(values, x), matrix @ x)
     assert torch.autograd.gradcheck(
         lambda x: pattern.times(values, x), x.requires_grad_()
@@ -123,7 +167,7 @@ def test_the_sparse_product():
 
 def test_whether_a_graph_is_directed():
     def directed(graph):
-        return reading.read_graph(graph, None, None).directed
+        return reading.read_graph(graph, {}, None, None, None)[0].directed
 
     assert not directed([[0, 1, 2], [1, 0, 2]]) and directed(
         [[0, 1, 1], [1, 0, 2]]
@@ -131,14 +175,89 @@ def test_whether_a_graph_is_directed():
     assert directed(nx.DiGraph([(0, 1)])) and not directed(
         nx.MultiGraph([('a', 'b')] * 2)
     )
-    with pytest.warns(UserWarning, match='directed='):
-        assert not directed([[0, 1], [1, 2]])
+    with pytest.raises(ValueError, match="'directed=True' or"):
+        directed([[0, 1], [1, 2]])
+
+
+def test_a_reverse_arc_is_a_candidate_for_every_contender():
+    graph = nx.DiGraph([(0, 1), (1, 2), (2, 0), (2, 3), (3, 4)])
+    assert {x for x, _ in fit_links(graph).suggest(1)} == {0, 3, 4}
+    edges = reading.read_graph(graph, {}, None, None, None)[0]
+    for name in None, 'jaccard':
+        ranker = contenders.heuristic(edges, name, 'torch').ranker(edges, [])
+        assert not ranker.space.undirected
+
+
+def test_a_weight_of_zero_or_less_is_known_and_no_link():
+    rows = [[1, 0, 0], [1, 1, 0], [1, 0, -1], [1, 0, -1]]
+    predictor = fit_links(scipy.sparse.csr_array(rows))
+    assert [x for x, _ in predictor.suggest(0)] == [1, 2]
+    assert [x for x, _ in predictor.suggest(2)] == [1]
+
+
+def test_the_marks_of_a_bipartite_networkx_graph():
+    graph = nx.davis_southern_women_graph()
+    predictor = fit_links(graph, bipartite=True, time_limit=0)
+    assert predictor.labels == (graph.graph['top'], graph.graph['bottom'])
+    predictor.add(nx.Graph([('E14', 'Evelyn Jefferson')]))
+    found = {x for x, _ in predictor.suggest('Evelyn Jefferson')}
+    assert found == {'E7', 'E10', 'E11', 'E12', 'E13'}
+    with pytest.raises(ValueError, match="attribute 'bipartite'"):
+        fit_links(nx.path_graph(3), bipartite=True)
+
+
+def test_a_batch_keeps_its_graphs_apart():
+    ring = Data(edge_index=EdgeSet(nx.cycle_graph(6)).edge_index, num_nodes=6)
+    predictor = fit_links(Batch.from_data_list([ring] * 3))
+    assert {x for x, _ in predictor.suggest(6)} == {8, 9, 10}
+    with pytest.raises(ValueError, match='different graphs'):
+        predictor.add([[0], [7]])
+
+
+def test_each_graph_is_sorted_and_laid_out_once(monkeypatch):
+    edges, sizes, layouts = communities(30, 20, 0.2)[0], [], []
+    sort, lay_out = keys.sort_, PathGraph.__init__
+    monkeypatch.setattr(
+        keys, 'sort_', lambda x: sizes.append(len(x)) or sort(x)
+    )
+    monkeypatch.setattr(
+        PathGraph, '__init__', lambda *x: layouts.append(1) or lay_out(*x)
+    )
+    monkeypatch.setattr(contenders, 'encoders', lambda trial: None)
+    monkeypatch.setattr(selection, 'MAX_SOURCES', 2)
+    monkeypatch.setattr(scale, 'BEST', 2)
+    monkeypatch.setattr(scale, 'OTHERS', 2)
+    predictor = fit_links(edges, directed=False)
+    assert len(predictor.validation) > 7 and len(layouts) == 2
+    # The given rows, the training graph and the whole graph.
+    assert sum(x >= 0.45 * edges.size(1) for x in sizes) == 3
+    sizes.clear()
+    predictor.add([[0], [600]]).suggest(600)
+    assert max(sizes) < 9
+
+
+@pytest.mark.parametrize('name', training.RECIPES)
+def test_training_in_batches_and_embedding_anew(name, monkeypatch):
+    monkeypatch.setattr(training, 'STEP_VALUES', 16 * 100)
+    edges, x = communities(density=0.3)
+    graph = reading.read_graph(edges, {}, 200, None, None)[0]
+    inputs = training.Inputs(graph, fit._scaled(x, graph, False), x.device)
+    recipe = training.RECIPES[name]._replace(width=16)
+    run = training.Training(recipe, inputs, 'auto', torch.Generator())
+    for _ in range(80):
+        run.step()
+    decoder, z, _ = run.model()
+    best = decoder.forward_all(z, False).fill_diagonal_(-99).argmax(dim=1)
+    assert run.in_batches
+    assert (best // 20 == torch.arange(200) // 20).float().mean() > 0.8
+    plain = recipe._replace(hidden=0)
+    torch.testing.assert_close(z, inputs.encode(plain, run.means, None)[0])
 
 
 @pytest.mark.parametrize(
     'graph, node, expected',
     [
-        (nx.path_graph('abcd'), 'd', ['b']),
+        (nx.path_graph('abc'), 'c', ['a']),
         (nx.complete_graph(3), 0, []),
         (nx.complete_graph(15), 0, []),
         (nx.Graph([(5, 7)]), 5, []),
@@ -149,41 +268,41 @@ def test_small_and_complete_graphs(graph, node, expected):
     assert [x for x, _ in fit_links(graph).suggest(node, 1)] == expected
 
 
-@pytest.mark.parametrize('limit', [1, 2, 4])
+@pytest.mark.parametrize('limit', [0, 1, 4])
 def test_the_time_limit(limit, clock):
     edges, x = communities()
     found = fit_links(edges, x, num_nodes=200, time_limit=limit).validation
-    assert next(clock) / 100 <= 1.1 * limit and 'paths' in found
+    assert next(clock) / 100 <= 1.1 * limit + 0.2 and 'three_paths' in found
 
 
 @pytest.mark.parametrize(
     'calls, names',
-    [(0, set()), (1, {'adamic_adar'}), (8, {'encoder', 'paths'})],
+    [(0, set()), (4, {'three_paths'}), (20, {'chosen', 'paths'})],
 )
 def test_ctrl_c_gives_the_best_so_far(calls, names, monkeypatch):
-    count, evaluate = itertools.count(), selection.evaluate_links
+    count, evaluate = itertools.count(), selection.evaluate
 
     def interrupted(*args, **kwargs):
         if next(count) == calls:
             raise KeyboardInterrupt
         return evaluate(*args, **kwargs)
 
-    monkeypatch.setattr(selection, 'evaluate_links', interrupted)
-    predictor = fit_links(nx.karate_club_graph())
+    monkeypatch.setattr(selection, 'evaluate', interrupted)
+    predictor = fit_links(nx.Graph(nx.karate_club_graph().edges))
     assert names <= {*predictor.validation} and len(predictor.suggest(0)) == 10
 
 
 def test_progress_and_the_callers_modes(capsys):
     graph, x = nx.karate_club_graph(), np.eye(34)
-    expected = fit_links(graph, x).suggest(0)
+    expected = fit_links(graph, time_limit=0).suggest(0)
     assert capsys.readouterr().err == ''
     torch.set_default_dtype(torch.float64)
     try:
         with torch.inference_mode(), torch.autocast('cpu'):
-            found = fit_links(graph, x, progress=True).suggest(0)
+            found = fit_links(graph, x, time_limit=5, progress=True).suggest(0)
     finally:
         torch.set_default_dtype(torch.float32)
-    assert 'Validation MRR' in capsys.readouterr().err
+    assert 'Fitting the paths' in capsys.readouterr().err
     assert len(found) == len(expected) and all(
         np.isfinite(x) for _, x in found
     )
@@ -204,7 +323,8 @@ PATH = to_undirected(torch.stack([torch.arange(99), torch.arange(1, 100)]))
         ({'val_edge_index': [[1], [0]]}, ValueError, r'its edge \[0, 1\]'),
         ({'val_edge_index': [[], []]}, ValueError, 'got none'),
         ({'val_edge_index': [[0], [100]]}, IndexError, 'val_edge_index'),
-        ({'time_limit': 0.01}, ValueError, "'time_limit' must be at least 1 "),
+        ({'time_limit': -1}, ValueError, "'time_limit' must be a number"),
+        ({'source': 'a', 'target': 'b'}, TypeError, 'DataFrame'),
         ({'directed': 'no'}, TypeError, "'directed'"),
     ],
 )

@@ -33,8 +33,10 @@ def check_answers(p, tmp_path):
     device, links = p.edge_index.device, p.edge_index[:, :30]
     loaded = LinkPredictor.load(tmp_path / 'p.pt', device)
     both = torch.cat([p.exclude, p.edge_index], dim=1)
+    index = top_links(p.decoder, p.z, p.logits.size(1), exclude=p.exclude)[1]
+    new = links[:, (index[links[0]] == links[1, :, None]).any(dim=1)]
     expected = evaluate_links(
-        p.decoder, p.z, links, exclude=p.exclude, side='both'
+        p.decoder, p.z, new, exclude=p.exclude, side='both'
     )
     for predictor in built, loaded, copy.deepcopy(built):
         close(
@@ -154,9 +156,11 @@ def test_labels_of_two_sides():
         (lambda: line().top_links([4], 1), IndexError, "'nodes'"),
         (lambda: line().score([[0], [4]]), IndexError, 'edge_index'),
         (
-            lambda: LinkPredictor(RelationalDecoder(2, 1), torch.ones(2, 1)),
+            lambda: LinkPredictor(
+                RelationalDecoder(2, 1), torch.ones(2, 1)
+            ).suggest(0),
             TypeError,
-            'relation',
+            "'relation' is missing",
         ),
         (
             lambda: LinkPredictor(CutoffDecoder(1), torch.ones(2, 1) / 0),
@@ -189,7 +193,7 @@ def test_a_new_process_answers_alike():
 @pytest.mark.parametrize(
     'change, message',
     [
-        (lambda saved: saved | {'version': 2}, 'newer format version 2'),
+        (lambda saved: saved | {'version': 3}, 'newer format version 3'),
         (lambda saved: saved | {'left': None}, 'wrong fields'),
         (lambda saved: saved | {'known': saved['known'] + 99}, 'wrong fields'),
         (lambda saved: saved | {'labels': ['[1]']}, 'wrong fields'),

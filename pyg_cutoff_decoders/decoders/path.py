@@ -1,5 +1,6 @@
 """A decoder plus the short paths of its graph."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -63,6 +64,8 @@ class PathDecoder(TermDecoder):
             (default: that of :obj:`decoder`)
     """
 
+    _direction_given = False
+
     def __init__(
         self,
         edge_index: Any,
@@ -90,10 +93,27 @@ class PathDecoder(TermDecoder):
             else graph.replace(directed=False)
         )
         if heuristic is None:
-            with fitting():
-                fitted = fit_paths(self.paths.graph, self.host_backend)
-            for name, x in zip(_FITTED, fitted, strict=True):
-                self.register_buffer(name, x.float().to(self.blend.device))
+            self._fit(None)
+
+    def _fit(self, has_time: Callable[[], bool] | None) -> None:
+        with fitting():
+            fitted = fit_paths(self.paths.graph, self.host_backend, has_time)
+        for name, x in zip(_FITTED, fitted, strict=True):
+            self.register_buffer(name, x.float().to(self.blend.device))
+
+    @classmethod
+    def fitted_while(
+        cls, graph: EdgeSet, backend: str, has_time: Callable[[], bool]
+    ) -> 'PathDecoder':
+        """Returns a decoder whose fit stops once ``has_time`` says no.
+
+        :meta private:
+        """
+        self = cls(graph, heuristic=HEURISTICS[0], backend=backend)
+        self.heuristic = None
+        self.hold(self.graph)
+        self._fit(has_time)
+        return self
 
     @property
     def directed(self) -> bool:

@@ -215,6 +215,7 @@ class EdgeSet:
             held = (
                 owner > (later - round(fraction * len(graph))).abs().argmin()
             )
+        graph = graph.replace(stated_size=graph.shape)
         return graph.select(~held), graph.select(held)
 
     def link_ids(self) -> tuple[Tensor, int]:
@@ -283,9 +284,16 @@ class EdgeSet:
 
         :meta private:
         """
-        kept: Any = {} if self.is_prepared else None
-        size = {'stated_size': self.shape} if self.is_prepared else {}
-        return self.of(**self.fields() | size | {'_kept': kept} | fields)
+        carried: dict[str, Any] = {}
+        if self.is_prepared:  # Fewer edges must not mean fewer nodes.
+            carried['_kept'] = {}
+            if fields.get('bipartite', self.bipartite) is not None:
+                carried['stated_size'] = self.shape
+                if self.bipartite is None and fields['bipartite']:
+                    del carried['stated_size']  # Each side has its own.
+            elif 'stated_size' not in fields:
+                carried['num_nodes'] = self.num_nodes
+        return self.of(**self.fields() | carried | fields)
 
     def select(self, rows: Tensor | slice) -> 'EdgeSet':
         """Returns some of the edges, with their attributes.
@@ -538,6 +546,11 @@ def as_edge_set(
     if not isinstance(graph, EdgeSet):
         labels = None if like is None or like.bipartite else like.labels
         return EdgeSet.of(**read_fields(graph, name, num_nodes, given, labels))
+    if graph.directed is not None and given.get('directed') is graph.directed:
+        del given['directed']
+    if not given and graph.is_prepared and graph.bipartite is not None:
+        if type(num_nodes) in (int, tuple) and num_nodes == graph.num_nodes:
+            return graph  # With the keys that it has sorted.
     if num_nodes is None and not given:
         return graph
     return EdgeSet.of(**read_fields(graph.fields(), name, num_nodes, given))

@@ -201,6 +201,8 @@ def _encode(label: Any) -> dict[str, str]:
 
 
 def _decode(fields: dict[str, str]) -> Any:
+    if len(fields) != 1:  # This is no label.
+        return fields
     [(kind, text)] = fields.items()
     if kind == 'Timestamp':
         import pandas

@@ -10,7 +10,7 @@ from torch import Tensor
 from ..decoders.cutoff import CutoffDecoder
 from ..storage import Format
 
-_FORMAT = Format('GraphEmbedding', 'graph embedding', version=1)
+_FORMAT = Format('GraphEmbedding', 'graph embedding')
 _FIELDS = {
     'z': Tensor,
     'negative_channels': int,

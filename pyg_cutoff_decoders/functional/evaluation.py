@@ -39,6 +39,9 @@ class LinkMetrics:
     precision: ByK | None = None
     #: For each k, the normalised discounted cumulative gain of a node.
     ndcg: ByK | None = None
+    #: From :meth:`LinkPredictor.evaluate`, how many rows were not ranked
+    #: because they are :obj:`"known"`, or have an :obj:`"unseen"` label.
+    skipped: dict[str, int] | None = None
 
     def __repr__(self) -> str:
         single = {
@@ -63,6 +66,9 @@ class LinkMetrics:
             if values:
                 cells = ''.join(f' {x:7.4f}' for x in values.values())
                 lines.append(f'{name:<9}{cells}')
+        if self.skipped and any(self.skipped.values()):
+            counts = (f'{x:,} {why}' for why, x in self.skipped.items())
+            lines.append(f'Skipped   {", ".join(counts)}')
         return '\n'.join(lines)
 
 

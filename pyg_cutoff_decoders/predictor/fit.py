@@ -1,30 +1,47 @@
 """From a graph to a predictor, in one call."""
 
 import contextlib
-import math
+from collections.abc import Callable, Iterator
 from time import monotonic
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from ..decoders.path import PathDecoder
+from ..edges.containers import is_table, node_features
+from ..edges.edge_set import EdgeSet
+from ..edges.splits import are_edges
+from ..edges.table import ROLES
 from ..inputs.checks import check_count, check_number
-from . import costs
+from . import contenders
+from .features import FeatureMap, read_features, with_nodes_of
+from .model import Model, backend_for
 from .predictor import LinkPredictor
 from .reading import (
-    Graph,
-    own_features,
-    read_features,
+    CPU,
+    in_order,
+    joined,
     read_graph,
-    read_validation,
+    read_links,
+    with_attributes,
 )
-from .selection import Selection
-from .training import Inputs
+from .scale import Pairs, Scale, unknown_pairs
+from .selection import Trial, choose, hold_back, report
+from .state import State
+from .training import Sides
 
-#: A smaller graph has no edges to spare.
-MIN_EDGES = 50
+
+def contend(trial: Trial) -> None:
+    """Offers the contenders that suit the graph."""
+    if trial.graph.edge_type is not None:
+        raise ValueError(
+            "'graph' has relations, which 'fit_links' cannot use; pass the "
+            'links of one relation'
+        )
+    contenders.counts(trial)
+    contenders.encoders(trial)
 
 
 @torch.compiler.disable
@@ -32,115 +49,233 @@ def fit_links(
     graph: Any,
     x: Any = None,
     *,
+    source: Any = None,
+    target: Any = None,
+    relation: Any = None,
+    weight: Any = None,
+    time: Any = None,
     num_nodes: int | tuple[int, int] | None = None,
     directed: bool | None = None,
+    bipartite: bool | None = None,
+    repeats: bool = False,
+    num_new_links: float | None = None,
     val_edge_index: Any = None,
     time_limit: float = 60.0,
     seed: int = 0,
+    device: Any = None,
     progress: bool | None = None,
 ) -> LinkPredictor:
-    r"""Learns to suggest new links for a graph, with nothing to tune.
+    r"""Learns to suggest new links for a graph or a table, with nothing to
+    tune.
 
-    It holds back some edges, tries heuristics, fitted paths and a few
-    encoders, and keeps what ranks those edges best. Then it puts them back.
-    At the time limit, or on Ctrl-C, it returns the best so far. It trains on
-    the device of the graph or of :obj:`x`. See :doc:`/links`.
+    It holds back some links, which are the latest if they have times. It tries
+    heuristics, fitted counts and a few encoders, and keeps the model that
+    ranks those links highest. Then it puts them back. At the time limit, or on
+    Ctrl-C, it returns the best so far. See :doc:`/recommending`.
 
     Args:
-        graph (torch.Tensor, Data or networkx.Graph): The graph, in any
+        graph (pandas.DataFrame, torch.Tensor, Data or networkx.Graph): A table
+            with a row for each link, or a graph in any
             :doc:`form </conventions>`. NetworkX nodes may have any labels.
-        x (torch.Tensor, optional): Dense or sparse features, a row for each
-            node: in the order of the labels, or of the indices if the nodes
-            are 0 to N - 1. A pair on a bipartite graph, in which one may be
+        x (torch.Tensor or pandas.DataFrame, optional): Dense or sparse
+            features with a row for each node, in the order of the labels, or
+            a table that is indexed by them. Beside a table of links it must be
+            a table. On a bipartite graph it is a pair, in which one may be
             :obj:`None`. (default: those of a PyG :obj:`graph`)
+        source (str, optional): A table's column of sources. This and the next
+            four are as in :meth:`EdgeSet.from_table`. (default: :obj:`None`)
+        target (str, optional): Its column of destinations.
+            (default: :obj:`None`)
+        relation (str, optional): Its column of relations.
+            (default: :obj:`None`)
+        weight (str, optional): Its column of weights. (default: :obj:`None`)
+        time (str, optional): Its column of times. (default: :obj:`None`)
         num_nodes (int or (int, int), optional): The number of nodes, or of
             sources and of destinations in a bipartite graph. (default: what
             the graph states, or its largest index plus one)
-        directed (bool, optional): Whether edges have a direction. (default:
-            by the type of a NetworkX graph, or else if some edges are listed
-            both ways and others not)
-        val_edge_index (torch.Tensor, optional): Edges outside the graph to
-            choose by, as indices. They are never an input.
-            (default: 5 to 10% of the edges)
-        time_limit (float, optional): The most seconds to spend. A graph that
-            needs more raises an error at once. (default: :obj:`60.0`)
+        directed (bool, optional): Whether links have a direction. (default:
+            what the graph states, or else whether only some links are listed
+            both ways. If none is, that is an error.)
+        bipartite (bool, optional): Whether sources and destinations are two
+            kinds of node. A NetworkX graph then needs its :obj:`bipartite`
+            marks. (default: what the graph states)
+        repeats (bool, optional): If set to :obj:`True`, links can happen
+            again, so known pairs are suggested and judged too.
+            (default: :obj:`False`)
+        num_new_links (int, optional): The sigmoid of a logit is the chance
+            that its pair is among the next so many links.
+            (default: a tenth of the graph's)
+        val_edge_index (torch.Tensor or pandas.DataFrame, optional): Links
+            outside the graph to validate on, or a split that is labelled with
+            them. They are never an input, and never suggested.
+            (default: some of the graph's)
+        time_limit (float, optional): The seconds to spend at most. Reading the
+            graph and fitting one heuristic cannot be cut short.
+            (default: :obj:`60.0`)
         seed (int, optional): The seed of all draws. Torch's own generator is
             left alone. (default: :obj:`0`)
-        progress (bool, optional): Shows the step and the validation MRR.
+        device (torch.device or str, optional): Where to train and answer.
+            (default: that of the graph or of :obj:`x`)
+        progress (bool, optional): Shows what is going on.
             (default: in a terminal or a notebook)
     """
     began, limit = monotonic(), check_number(time_limit, 'time_limit', 0)
-    seed = check_count(seed, 'seed', 0, 2**63)
-    x = own_features(graph) if x is None else x
+    rng = torch.Generator(CPU).manual_seed(check_count(seed, 'seed', 0, 2**63))
+    if repeats not in (True, False):
+        raise TypeError(f"'repeats' must be True or False (got {repeats!r})")
+    if num_new_links is not None:
+        check_number(num_new_links, 'num_new_links', 1)
+    columns = dict(
+        zip(ROLES, (source, target, relation, weight, time), strict=True)
+    )
     with torch.inference_mode(False), torch.enable_grad():
-        whole = read_graph(graph, num_nodes, directed)
-        for side in x if isinstance(x, tuple) else [x]:
-            if isinstance(side, Tensor) and not side.is_cpu:
-                whole = whole._replace(edges=whole.edges.to(side.device))
-        features, device = read_features(x, whole), whole.edges.device
-        rng = torch.Generator(device).manual_seed(seed)
-        if val_edge_index is not None:
-            rest, held = whole, read_validation(whole, val_edge_index)
-        elif whole.edges.size(1) >= MIN_EDGES:
-            rest, held = _hold_back(whole, rng)
-        else:
-            return _by_heuristic(whole)
-
-        inputs = Inputs(rest, features)
-        finishing = 4 * costs.set_up(inputs)
-        needed = monotonic() - began + costs.fit(inputs) + 2 * finishing
-        if limit < needed:
-            raise ValueError(
-                f"'time_limit' must be at least {math.ceil(1.2 * needed)} "
-                f'seconds for a graph of this size (got {time_limit})'
-            )
-
-        def show(work: str) -> None:
-            mrr = selection.best().metrics.mrr
-            bar.set_description_str(f'Validation MRR {mrr:.3f}. {work}')
-
-        selection = Selection(
-            inputs, held, began + limit - finishing, rng, show
+        whole, home = read_graph(
+            graph, columns, num_nodes, directed, bipartite
         )
-        hide = None if progress is None else not progress
-        with torch.autocast(device.type, enabled=False):
-            with (
-                tqdm(bar_format='{desc} [{elapsed}]', disable=hide) as bar,
-                contextlib.suppress(KeyboardInterrupt),
-            ):
-                selection.run()
-            if not selection.choices:
-                return _by_heuristic(whole)
-            decoder, model, metrics = selection.best()
-            if rest is not whole:  # The edges go back in.
-                if isinstance(decoder, PathDecoder):
-                    decoder.set_graph(whole.edges, whole.size)
-                inputs = inputs if model is None else Inputs(whole, features)
-            z = None if model is None else model.embed(inputs)
-            predictor = _predictor(decoder, z, whole)
-    predictor.validation = {'chosen': metrics} | {
-        name: choice.metrics for name, choice in selection.choices.items()
-    }
-    return predictor
+        x = node_features(graph) if x is None else x
+        like = torch.empty(
+            0, dtype=torch.float32, device=device or _home(x, home)
+        )
+        whole = in_order(with_nodes_of(x, whole), repeats)
+        typed = whole.edge_type is not None
+        count = whole.without_dislikes(False, typed).link_ids()[1]
+        if count == 0:
+            raise ValueError(
+                "'graph' must have an edge between two nodes, to learn from "
+                '(got none)'
+            )
+        sides, known = _scaled(x, whole, is_table(graph)), whole
+        if val_edge_index is None:
+            splits = hold_back(whole, repeats, rng)
+        else:
+            splits = [
+                (whole, _read_validation(val_edge_index, whole, repeats))
+            ]
+            known = joined(whole, splits[0][1], repeats)
+        with (
+            torch.autocast(like.device.type, enabled=False),
+            _progress(progress) as show,
+        ):
+            trials = [
+                Trial(*split, repeats, sides, like.device, rng, show)
+                for split in splits
+                if len(split[0].without_dislikes(False, typed)) > 0
+            ]
+            trials = [trial for trial in trials if len(trial.held) > 0]
+            # Putting the links back takes about as long as reading them did.
+            trials = _run(trials, began + limit - (monotonic() - began))
+            name, model = _winner(trials, whole)
+            state = State(whole, known, model, like, repeats)
+            expected = float(num_new_links or count / 10)
+            scale = _fit_scale(state, trials, name, expected, rng)
+    validation = report(trials)
+    if name in validation:
+        validation = {'chosen': validation[name]} | validation
+    return LinkPredictor.of(state.with_scale(scale), name, validation)
 
 
-def _hold_back(graph: Graph, rng: torch.Generator) -> tuple[Graph, Tensor]:
-    total = graph.edges.size(1)
-    count = min(max(total // 20, min(total // 10, 500)), 30_000)
-    order = torch.randperm(total, generator=rng, device=rng.device)
-    held, rest = (
-        graph.edges[:, x.sort().values] for x in order.tensor_split([count])
-    )
-    return graph._replace(edges=rest), held
+def _home(x: Any, device: torch.device) -> torch.device:
+    sides = x if isinstance(x, (tuple, list)) else [x]
+    found = (x.device for x in sides[:2] if isinstance(x, Tensor))
+    return next((x for x in found if x.type != 'cpu'), device)
 
 
-def _by_heuristic(graph: Graph) -> LinkPredictor:
-    name = 'three_paths' if graph.bipartite else 'resource_allocation'
-    decoder = PathDecoder(graph.edges, graph.size, heuristic=name)
-    return _predictor(decoder, None, graph)
+def _scaled(x: Any, graph: EdgeSet, by_label: bool) -> Sides:
+    sides: Sides = []
+    for rows in read_features(x, graph, by_label):
+        if rows is None or (scaling := FeatureMap.fit(rows)).is_empty:
+            sides.append(None)
+        else:
+            sides.append((scaling, scaling.apply(rows)))
+    return sides
 
 
-def _predictor(decoder: Any, z: Any, graph: Graph) -> LinkPredictor:
-    return LinkPredictor(
-        decoder, z, graph.arcs(graph.edges), labels=graph.labels
-    )
+def _read_validation(given: Any, graph: EdgeSet, repeats: bool) -> EdgeSet:
+    name, typed = 'val_edge_index', graph.edge_type is not None
+    links = read_links(given, graph, name, ('weight', 'time')).links
+    State.refuse_new_nodes(links, graph, name)
+    links = in_order(with_attributes(links, graph, name), repeats)
+    leaked = are_edges(links, graph, graph.directed is False, typed)
+    # Events that come later are no leak, even if their pair is known.
+    if repeats or (graph.time is not None and not leaked.all()):
+        leaked = leaked & False
+    if len(links) == 0 or leaked.any():
+        got = 'none'
+        if leaked.any():
+            pair = enumerate(links.edge_index[:, leaked][:, 0].tolist())
+            got = f'its edge {[graph.names(end)[k] for end, k in pair]}'
+        raise ValueError(
+            f"'{name}' must hold edges that are not in 'graph' (got {got}); "
+            f'leave it out to have some held back'
+        )
+    return links
+
+
+@contextlib.contextmanager
+def _progress(wanted: bool | None) -> Iterator[Callable[[str], None]]:
+    hide = None if wanted is None else not wanted  # None asks the terminal.
+    with tqdm(bar_format='{desc} [{elapsed}]', disable=hide) as bar:
+        yield bar.set_description_str
+
+
+def _run(trials: list[Trial], deadline: float) -> list[Trial]:
+    """Gives each trial its share of the time. Returns those that finished, or
+    else the first."""
+    done = 0
+    with contextlib.suppress(KeyboardInterrupt):
+        for trial in trials:
+            left = deadline - monotonic()
+            if done > 0 and left < 0:
+                break
+            trial.deadline = deadline - left + left / (len(trials) - done)
+            contend(trial)
+            done += 1
+    return trials[: max(1, done)]
+
+
+def _winner(trials: list[Trial], whole: EdgeSet) -> tuple[str, Model]:
+    """Returns the best contender, with the held-back links put back."""
+    if (name := choose(trials)) is not None:
+        model, graph = trials[0].models[name], trials[0].graph
+        return name, model if graph is whole else model.on(whole, graph)
+    if whole.edge_type is not None:
+        raise ValueError(
+            "No model of the relations in 'graph' could be judged; it needs "
+            'more links, or more time'
+        )
+    name = 'three_paths' if whole.bipartite else 'resource_allocation'
+    return name, contenders.heuristic(whole, name, backend_for(whole))
+
+
+def _fit_scale(
+    state: State,
+    trials: list[Trial],
+    name: str,
+    expected: float,
+    rng: torch.Generator,
+) -> Scale:
+    """Fits the map's shape on the held-back links, and then its level on the
+    whole graph."""
+    expected *= 1 + state.ranker.space.undirected  # Each end asks for a link.
+    trials = [trial for trial in trials if name in trial.models]
+    sources = min([1024] + [max(16, trial.sources // 2) for trial in trials])
+    final = unknown_pairs(state.ranker, state.graph, sources, rng)
+    links, samples = [np.empty(0)], []
+    for trial in trials:
+        # The whole graph lacks the next links of a stream, as the trial's
+        # graph does. Links that were held back at random it does not lack.
+        held = [trial.links] if trial.span is None else []
+        ranker = trial.models[name].ranker(trial.graph, [trial.known, *held])
+        asked = trial.queries(trial.links)
+        asked = asked.select(
+            slice(None, None, 1 + len(asked) // (16 * sources))
+        )
+        positions = ranker.space.links(asked, 'links')
+        links.append(
+            ranker.matrix.scores(ranker.space, positions).cpu().numpy()
+        )
+        found = unknown_pairs(ranker, trial.graph, sources, rng)
+        samples.append(Pairs(found.score, found.weight / len(trials)))
+    pairs = Pairs(*map(np.concatenate, zip(*samples or [final], strict=True)))
+    scale = Scale.fit(np.concatenate(links), pairs, expected)
+    return scale.adding_up_to(expected, final)

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from ..decoders.base import FactorDecoder
-from ..decoders.path import PathDecoder
 from ..decoders.replica import snapshot
+from ..decoders.term import TermDecoder
+from ..edges.edge_set import EdgeSet
 from ..functional.exact_matrix import ExactMatrix
 from ..kernels.pairs import Addends, expand, offsets, pointers
 from ..ops.factors import Factors
@@ -16,8 +17,17 @@ from ..ops.sparse import SparseRows, read_rows, term_entries
 from ..pairs.queries import Queries
 
 
+def padded(x: Tensor, size: int) -> Tensor:
+    """Returns ``x`` with its mean row for each new node, up to ``size``."""
+    if size == len(x):
+        return x
+    mean = x.sum(dim=0) / max(1, len(x))
+    return torch.cat([x, mean.expand(size - len(x), *mean.shape)])
+
+
 class Frozen(FactorDecoder):
-    """Float64 factors, and the sparse term of the decoder ``term``."""
+    """Float64 factors, and the sparse term of the decoder ``term``. Its ``z``
+    has no columns."""
 
     def __init__(
         self, left: Tensor, right: Tensor, symmetric: bool, term: Any
@@ -28,11 +38,13 @@ class Frozen(FactorDecoder):
 
     @classmethod
     def of(cls, matrix: ExactMatrix) -> 'Frozen':
-        space, decoder = matrix.space, matrix.decoder
-        left = matrix.left(Queries(space, space.rows))
-        right = matrix.right(space, space.reversed().rows)
-        term = snapshot(decoder) if matrix.is_sparse else None
-        return cls(left, right, space.unordered, term)
+        space, turned = matrix.space, matrix.space.reversed()
+        left = matrix.left(Queries(space, space.src.positions(space.rows)))
+        right = matrix.right(space, space.dst.positions(turned.rows))
+        term = snapshot(matrix.decoder) if matrix.is_sparse else None
+        self = cls(left, right, space.unordered, term)
+        self.backend = matrix.backend
+        return self
 
     def pair_factors(
         self, src: Tensor, dst: Tensor | None, batch: Tensor | None = None
@@ -45,54 +57,27 @@ class Frozen(FactorDecoder):
     def sparse_rows(self, nodes: Tensor, transpose: bool) -> SparseRows:
         return self.term.sparse_rows(nodes, transpose)
 
-    def stored(self) -> dict[str, Any]:
-        paths = entries = None
-        if type(self.term) is PathDecoder:
-            paths = {
-                'edge_index': self.term.edge_index,
-                'directed': self.term.directed,
-                'heuristic': self.term.heuristic,
-                'fitted': {
-                    name: x.cpu()
-                    for name, x in self.term.named_buffers(recurse=False)
-                },
-            }
-        elif self.term is not None:
-            found = term_entries(
-                lambda nodes: self.sparse_rows(nodes, False),
-                self.left,
-                self.right,
-            )
-            entries = [x.detach().cpu() for x in found]
-        return {
-            'left': self.left.cpu(),
-            'right': self.right.cpu(),
-            'symmetric': self.symmetric,
-            'paths': paths,
-            'entries': entries,
-        }
+    def entries(self) -> list[Tensor]:
+        """Returns the rows, the columns and the values of the whole term."""
+        found = term_entries(
+            lambda nodes: self.sparse_rows(nodes, False), self.left, self.right
+        )
+        return [x.detach() for x in found]
 
-    @classmethod
-    def restore(
-        cls, saved: dict[str, Any], size: Any, device: torch.device
-    ) -> 'Frozen':
-        """The inverse of :meth:`stored`, for ``size`` nodes."""
-        left, right = (saved[x].to(device) for x in ('left', 'right'))
-        term: Any = None
-        if (paths := saved['paths']) is not None:
-            options = {x: paths[x] for x in ('directed', 'heuristic')}
-            # Without edges there is nothing to fit.
-            term = PathDecoder([[], []], size, **options).double()
-            term.set_graph(paths['edge_index'], size)
-            for name, x in term.named_buffers():
-                x.copy_(paths['fitted'][name])
-        elif saved['entries'] is not None:
-            entries = [x.to(device) for x in saved['entries']]
-            term = _ListedTerm(entries, len(left), len(right))
-        return cls(left, right, saved['symmetric'], term)
+    def on(self, new: EdgeSet, old: EdgeSet) -> 'Frozen':
+        """Returns the factors with new nodes. The paths of a version 1 file
+        also take the links by which ``new`` goes beyond ``old``."""
+        twin, (n, m) = snapshot(self), new.shape
+        twin.left, twin.right = padded(self.left, n), padded(self.right, m)
+        if isinstance(twin.term, TermDecoder):
+            more = new.select(slice(len(old), None)).without_dislikes(False)
+            twin.term.hold(twin.term.graph.followed_by(more))
+        elif twin.term is not None and new.shape != old.shape:
+            twin.term = ListedTerm(self.entries(), n, m)
+        return twin
 
 
-class _ListedTerm:
+class ListedTerm:
     """A sparse term, from its entries in order of row and column."""
 
     def __init__(self, entries: list[Tensor], n: int, m: int) -> None:

@@ -1,200 +1,239 @@
-"""The input of ``fit_links``, as people hold it."""
+"""The graphs that ``fit_links`` and a predictor are given."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
-import networkx as nx
 import numpy as np
 import torch
-from torch import Tensor
-from torch_geometric.data import Data
-from torch_geometric.typing import SparseTensor
 
-from ..edges.containers import matrix_entries
-from ..edges.edge_set import as_edge_set
-from ..edges.keys import contains, decode, encode, union
-from ..inputs.checks import warn
-from .encoder import Features, Pattern
+from ..edges.containers import bipartite_marks, is_networkx, is_table
+from ..edges.edge_set import EdgeSet, as_edge_set
+from ..edges.keys import decode, union
+from ..edges.labels import Labels, are_ambiguous, locate
+from ..edges.numbering import is_labelled
+from ..edges.renumbering import relation_names, renumber
+from ..edges.splits import Split, are_edges, labelled_part
+from ..edges.table import ROLES
 
-
-class Graph(NamedTuple):
-    """Distinct edges without loops, an undirected one once."""
-
-    edges: Tensor
-    size: int | tuple[int, int]
-    directed: bool
-    labels: list[Any] | None
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        size = self.size
-        return size if isinstance(size, tuple) else (size, size)
-
-    @property
-    def bipartite(self) -> bool:
-        return isinstance(self.size, tuple)
-
-    def keys(self, index: Tensor) -> Tensor:
-        i, j = index if self.bipartite else index[:, index[0] != index[1]]
-        if not (self.directed or self.bipartite):
-            i, j = torch.minimum(i, j), torch.maximum(i, j)
-        return union(encode(i, j, self.shape[1]))
-
-    def arcs(self, edges: Tensor) -> Tensor:
-        """``edges``, with the reverses that they stand for."""
-        if self.directed or self.bipartite:
-            return edges
-        return torch.cat([edges, edges.flip(0)], dim=1)
-
-    def distinct(self, index: Tensor) -> Tensor:
-        return torch.stack(decode(self.keys(index), self.shape[1]))
+CPU = torch.device('cpu')
 
 
-def read_graph(graph: Any, num_nodes: Any, directed: bool | None) -> Graph:
-    if directed not in (None, True, False):
-        raise TypeError(
-            f"'directed' must be True, False or None (got {directed!r})"
+def read_graph(
+    graph: Any,
+    columns: dict[str, Any],
+    num_nodes: Any,
+    directed: bool | None,
+    bipartite: bool | None,
+) -> tuple[EdgeSet, torch.device]:
+    """Returns the graph of ``fit_links`` on the CPU, with its kind and its
+    direction, and the device that it was on."""
+    if is_table(graph) or any(x is not None for x in columns.values()):
+        edges = EdgeSet.from_table(
+            graph, **columns, directed=directed, bipartite=bipartite
         )
-    labels = None
-    if isinstance(graph, nx.Graph):
-        if num_nodes not in (None, len(graph)):
+        if num_nodes is not None:
             raise ValueError(
-                f"'num_nodes' must be left out for a NetworkX graph, which "
-                f'has its own {len(graph):,} nodes (got {num_nodes})'
+                f"'num_nodes' must be left out for a table, whose labels are "
+                f'its nodes (got {num_nodes})'
             )
-        if directed is None:
-            directed = graph.is_directed()
-        if set(graph) != set(range(len(graph))):
-            labels = list(graph)
-            graph = nx.convert_node_labels_to_integers(graph)
-    read = as_edge_set(graph, 'graph', num_nodes).owned('graph')
-    index, size = read.without_dislikes(False).edge_index, read.num_nodes
-    found = Graph(index, size, True, labels)
-    if len(keys := found.keys(index)) == 0:
+        return _with_direction(edges), CPU
+    edges = as_edge_set(graph, 'graph', num_nodes, directed=directed)
+    if bipartite and is_networkx(graph):
+        edges = _two_sides(edges, graph)
+    elif bipartite is not None and edges.bipartite is None:
+        edges = edges.replace(bipartite=bool(bipartite))
+    elif bipartite is not None and edges.bipartite != bipartite:
         raise ValueError(
-            "'graph' must have an edge between two nodes, to learn from "
-            '(got none)'
+            f"'bipartite' must be left out, as 'graph' has num_nodes="
+            f'{edges.num_nodes} (got {bipartite}); for two sides, pass its '
+            f"'edge_index' with 'num_nodes=(n, m)'"
         )
-    if directed is None and not found.bipartite:
-        turned = contains(keys, found.keys(index.flip(0)))
-        directed = bool(turned.any() and not turned.all())
+    device = edges.edge_index.device
+    return _with_direction(edges.owned('graph', CPU)), device
+
+
+def _with_direction(graph: EdgeSet) -> EdgeSet:
+    graph.check_direction('graph')
+    directed, (i, j) = graph.directed, graph.edge_index
+    if graph.edge_type is not None:
+        directed = True
+    elif directed is None and not graph.bipartite and (i != j).any():
+        turned = graph.has_reverse()[i != j]
         if not turned.any():
-            warn(
-                "'graph' lists no edge in both directions, and is taken as "
-                "undirected; say which it is with 'directed='"
-            )
-    found = found._replace(directed=bool(directed) and not found.bipartite)
-    return found._replace(edges=found.distinct(index))
-
-
-def read_validation(graph: Graph, edges: Any) -> Tensor:
-    """``val_edge_index``, in the graph's indices."""
-    name = 'val_edge_index'
-    if isinstance(edges, nx.Graph) and graph.labels is not None:
-        ids = {label: node for node, label in enumerate(graph.labels)}
-        edges = nx.relabel_nodes(edges, ids)
-    if isinstance(edges, nx.Graph):
-        edges = list(zip(*edges.edges(), strict=True)) or [[], []]
-    index = as_edge_set(edges, name, graph.size).owned(name).edge_index
-    index = index.to(graph.edges.device)
-    index = graph.distinct(index)
-    leaked = index[:, contains(graph.keys(graph.edges), graph.keys(index))]
-    if index.size(1) == 0 or leaked.size(1) > 0:
-        got = f'its edge {leaked[:, 0].tolist()}' if leaked.numel() else 'none'
-        raise ValueError(
-            f"'{name}' must hold edges that are not in 'graph' (got {got}); "
-            f'leave it out to have some held back'
-        )
-    return index
-
-
-def own_features(graph: Any) -> Any:
-    """The features that a PyG container brings."""
-    if isinstance(graph, Data):
-        return graph.x
-    if (parent := getattr(graph, '_parent', lambda: None)()) is not None:
-        x = [parent[kind].get('x') for kind in graph._key[::2]]
-        return tuple(x) if graph.is_bipartite() else x[0]
-    return None
-
-
-def read_features(x: Any, graph: Graph) -> Features | None:
-    """Each side of a bipartite graph gets columns of its own, and one without
-    features a column for each node."""
-    sides = {'x': x}
-    if graph.bipartite and x is not None:
-        if not isinstance(x, (tuple, list)) or len(x) != 2:
             raise ValueError(
-                f"On a bipartite graph, 'x' must be a pair '(x_src, x_dst)', "
-                f"either of which may be None (got a '{type(x).__name__}')"
+                "'graph' lists no edge in both directions, so it may be "
+                'directed, or list each undirected edge once; pass '
+                "'directed=True' or 'directed=False'"
             )
-        sides = {'x[0]': x[0], 'x[1]': x[1]}
-    if all(side is None for side in sides.values()):
-        return None
-    indices, values, rows, columns = [], [], 0, 0
-    for (name, side), n in zip(sides.items(), graph.shape, strict=False):
-        index, value, width = _entries(side, name, n)
-        indices.append(index + index.new_tensor([[rows], [columns]]))
-        values.append(value)
-        rows, columns = rows + n, columns + width
-    index, value = (
-        torch.cat([part.to(graph.edges.device) for part in parts], dim=-1)
-        for parts in (indices, values)
+        directed = not turned.all()
+    return with_labels(graph).replace(
+        directed=bool(directed),
+        bipartite=bool(graph.bipartite),
+        may_be_transposed=False,
+        node_ids=None,
     )
-    return Features(Pattern(index, (rows, columns)), value.float())
 
 
-def _matrix(x: Any, name: str) -> Tensor:
-    if isinstance(x, SparseTensor) or hasattr(x, 'tocoo'):
-        entries: Any = matrix_entries(x, name)
-        index, values, shape = entries
-        values = torch.ones(index.shape[1]) if values is None else values
-        return torch.sparse_coo_tensor(
-            index, values, shape, check_invariants=True
-        )
-    if isinstance(x, Tensor):
-        return (
-            x.detach()
-            if x.layout == torch.strided
-            else x.detach().to_sparse_coo()
-        )
-    try:
-        return torch.from_numpy(np.array(x, np.float64))
-    except (TypeError, ValueError) as error:
-        raise TypeError(
-            f"'{name}' must be a dense or a sparse matrix of numbers (got a "
-            f"'{type(x).__name__}' with other content)"
-        ) from error
+def with_labels(graph: EdgeSet) -> EdgeSet:
+    """Returns ``graph`` with labels that are quick to look up."""
+    if graph.node_types is not None or type(graph.labels) is not list:
+        return graph
+    return graph.replace(labels=Labels(graph.labels))
 
 
-def _entries(x: Any, name: str, n: int) -> tuple[Tensor, Tensor, int]:
-    if x is None:
-        return torch.arange(n).expand(2, n), torch.ones(n), n
-    x = _matrix(x, name)
-    if x.dim() != 2 or len(x) != n:
+def _two_sides(edges: EdgeSet, graph: Any, like: Any = None) -> EdgeSet:
+    """Numbers the two sides of a NetworkX graph apart. The nodes of ``like``
+    keep their side, and need no mark."""
+    names = list(edges.names(0))
+    is_target = torch.zeros(len(names), dtype=torch.bool, device=CPU)
+    unseen = ~is_target
+    if like is not None:
+        is_target = locate(like.names(1), names) >= 0
+        unseen = is_target == (locate(like.names(0), names) >= 0)
+    asked = [x for x, new in zip(names, unseen.tolist(), strict=True) if new]
+    is_target[unseen] = bipartite_marks(graph, asked, 'graph')
+    ends = is_target[edges.edge_index]
+    if (within := ends[0] == ends[1]).any():
+        pair = [names[k] for k in edges.edge_index[:, within][:, 0]]
         raise ValueError(
-            f"'{name}' must have shape [{n}, num_features], a row for each "
-            f'node (got {list(x.shape)}); if the last nodes have no edge, '
-            f"pass 'num_nodes'"
+            f"Each edge of a bipartite 'graph' must join its two sides (got "
+            f'{pair})'
         )
-    entries = x.to_sparse().coalesce()
-    index, values = entries.indices(), entries.values().double()
-    if len(bad := index[0, ~values.isfinite()]) > 0:
-        raise ValueError(
-            f"'{name}' must be finite (got NaN or infinity in row "
-            f'{int(bad[0])}); fill in what is missing'
-        )
-    index, values = index[:, values != 0], values[values != 0]
-    if 2 * len(values) > x.numel():
-        # Measurements, in any units. The constant keeps a row's length from
-        # being lost to the normalisation.
-        x = entries.to_dense().double()
-        x = (x - x.mean(dim=0)) / x.std(dim=0, correction=0).clamp(min=1e-12)
-        entries = torch.cat([x, x.new_ones(n, 1)], dim=1).float().to_sparse()
-        return entries.indices(), entries.values(), entries.size(1)
-    # Counts, such as of words: the rare ones say more.
-    used, index[1], uses = index[1].unique(
-        return_inverse=True, return_counts=True
+    if not edges.directed:  # Each edge is there in both directions.
+        edges, ends = edges.select(ends[1]), ends[:, ends[1]]
+    index = edges.edge_index.where(ends[1], edges.edge_index.flip(0))
+    place = torch.where(is_target, is_target.cumsum(0), (~is_target).cumsum(0))
+    labels = tuple(
+        Labels(names[k] for k in (is_target == end).nonzero()[:, 0].tolist())
+        for end in (0, 1)
     )
-    values = values * (n / uses).log1p()[index[1]]
-    values /= values.abs().mean()
-    return index, values.float(), max(1, len(used))
+    return edges.replace(
+        edge_index=place[index] - 1,
+        labels=labels,
+        stated_size=tuple(map(len, labels)),
+        bipartite=True,
+    )
+
+
+def in_order(graph: EdgeSet, repeats: bool) -> EdgeSet:
+    """Returns the rows in an order that does not depend on the given one.
+
+    An undirected edge is listed once, with its lower index first. Only a typed
+    graph keeps loops. A row that stands twice counts once, unless the graph
+    has weights or times, or is about ``repeats``.
+    """
+    undirected = graph.directed is False and not graph.bipartite
+    typed, (i, j) = graph.edge_type is not None, graph.edge_index
+    if not (typed or graph.bipartite) and (i == j).any():
+        graph = graph.select(i != j)
+    keys = graph.row_keys(undirected and not typed, typed)
+    values = [x for x in (graph.edge_weight, graph.time) if x is not None]
+    if not (values or repeats):
+        rows, j = decode(union(keys), graph.shape[1])
+        types, i = decode(rows, graph.shape[0]) if typed else (None, rows)
+        return graph.replace(edge_index=torch.stack([i, j]), edge_type=types)
+    columns = [x.numpy() for x in (*values, keys)]
+    order = torch.from_numpy(np.lexsort(columns))
+    if undirected and not typed:
+        forward = torch.lt(*graph.edge_index)[order]
+        halves = order[forward], order[~forward]
+        if all(x[halves[0]].equal(x[halves[1]]) for x in (keys, *values)):
+            order = halves[0]  # The graph listed each edge twice.
+        graph = graph.replace(edge_index=graph.edge_index.sort(dim=0).values)
+    return graph.select(order)
+
+
+def read_links(
+    given: Any, graph: EdgeSet, name: str, roles: tuple[str, ...] = ()
+) -> Split:
+    """Returns links in the numbering of ``graph``, with any new nodes after
+    its own. Of a table it reads the ends, the relation, and those of the
+    other ``roles`` that it has."""
+    if is_table(given):
+        names = graph.columns or {role: role for role in ROLES}
+        read = [x for x in (*roles, 'relation') if names.get(x) in given]
+        columns = {x: names[x] for x in (*ROLES[:2], *read)}
+        return Split(EdgeSet.from_table(given, **columns, like=graph), None)
+    edges = as_edge_set(given, name)
+    if graph.bipartite and is_networkx(given):
+        edges = _two_sides(edges, given, graph)
+    by_label = is_networkx(given) or is_labelled(edges)
+    if not by_label:
+        _check_indices(edges, graph, name)
+        edges = edges.replace(bipartite=graph.bipartite)
+
+    def aligned(part: EdgeSet) -> EdgeSet:
+        part = part.owned(name, CPU)
+        if by_label:
+            return renumber(part, graph, name)
+        size = tuple(map(max, part.shape, graph.shape))
+        return part.replace(stated_size=size, labels=graph.labels)
+
+    if (links := labelled_part(given, edges, name)) is None:
+        return Split(aligned(edges), None)
+    return Split(aligned(links), aligned(edges))
+
+
+def _check_indices(edges: EdgeSet, graph: EdgeSet, name: str) -> None:
+    if graph.node_types is None and any(
+        are_ambiguous(graph.names(end)) for end in (0, 1)
+    ):
+        columns = [(graph.columns or {}).get(x, x) for x in ROLES[:2]]
+        raise ValueError(
+            f"'{name}' holds bare integers, and the graph's integer labels "
+            f'differ from its indices; pass a table of labels, with the '
+            f'columns {columns}'
+        )
+    if edges.bipartite not in (None, bool(graph.bipartite)):
+        raise ValueError(
+            f"'{name}' must be bipartite exactly if the predictor is (got "
+            f'num_nodes={edges.num_nodes}, beside {graph.num_nodes})'
+        )
+    if graph.directed is not False or graph.bipartite:
+        edges.check_direction(name)
+
+
+def with_attributes(links: EdgeSet, graph: EdgeSet, name: str) -> EdgeSet:
+    """Returns ``links`` with the direction of ``graph``, and with types, and
+    times, exactly if that has them. A missing time is the latest."""
+    types = time = None
+    if graph.edge_type is not None:
+        types = links.edge_type
+        if types is None and len(relation_names(graph)) > 1:
+            column = (graph.columns or {}).get('relation', 'relation')
+            raise ValueError(
+                f"'{name}' must give each link's relation, in the column "
+                f"{column!r} of a table or as an 'edge_type' (got none)"
+            )
+        types = 0 * links.edge_index[0] if types is None else types
+    if graph.time is not None and len(graph) > 0:
+        time = links.time
+        time = graph.time.max().expand(len(links)) if time is None else time
+    return links.replace(edge_type=types, time=time, directed=graph.directed)
+
+
+def joined(graph: EdgeSet, links: EdgeSet, repeats: bool) -> EdgeSet:
+    """Returns ``graph`` followed by ``links``, which have all nodes."""
+    links = in_order(links, repeats)
+    if (graph.edge_weight is None) != (links.edge_weight is None):
+        graph, links = (
+            x.replace(edge_weight=torch.ones_like(x.edge_index[0]).float())
+            if x.edge_weight is None
+            else x
+            for x in (graph, links)
+        )
+    if graph.edge_weight is None and graph.time is None and not repeats:
+        undirected, typed = (
+            graph.directed is False,
+            graph.edge_type is not None,
+        )
+        links = links.select(~are_edges(links, graph, undirected, typed))
+    return graph.followed_by(links)
+
+
+def dislikes(graph: EdgeSet) -> EdgeSet:
+    """Returns the rows of the pairs whose weights add up to 0 or less."""
+    typed = graph.edge_type is not None
+    liked = graph.without_dislikes(False, typed)
+    if liked is graph:
+        return graph.select(slice(0))
+    return graph.select(~are_edges(graph, liked, False, typed))

@@ -1,196 +1,255 @@
-"""Choosing among heuristics, paths and models, within a time limit."""
+"""Holding links back, judging contenders on them, and choosing one."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from time import monotonic
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch_geometric.nn import InnerProductDecoder
 
-from ..decoders.path import PathDecoder
-from ..decoders.replica import snapshot
-from ..edges.edge_set import EdgeSet
-from ..functional.evaluation import LinkMetrics, evaluate_links
-from ..terms.paths.term import HEURISTICS
-from . import costs
-from .training import RECIPES, Inputs, Model, train
+from ..edges.edge_set import ATTRIBUTES, EdgeSet
+from ..edges.splits import are_edges
+from ..functional.evaluation import LinkMetrics, evaluate
+from ..functional.ranker import Ranker
+from .model import Model, backend_for
+from .reading import dislikes, in_order
+from .training import Sides
 
-#: The most sources whose validation edges are ranked, the most edges in a
-#: calibration, and the steps between two validations.
-MAX_SOURCES, MAX_CALIBRATION, STEPS = 3000, 10_000, 20
-
-
-def merit(metrics: LinkMetrics) -> float:
-    """The MRR, steadied: on few edges, the log rank is far less noisy."""
-    return metrics.mrr - 0.1 * float(metrics.ranks.log().mean())
+#: The most sources whose held-back links are ranked.
+MAX_SOURCES = 4096
+#: A graph with fewer links is split several times.
+SMALL, FOLDS = 1000, 5
+#: By how many standard errors a contender of each role must beat the leader.
+MARGINS = {'fitted': 0.5, 'baseline': 1.5, 'shown': math.inf}
 
 
-class Choice(NamedTuple):
-    """A decoder, and the model that gives its embeddings."""
+def hold_back(
+    graph: EdgeSet, repeats: bool, rng: torch.Generator
+) -> list[tuple[EdgeSet, EdgeSet]]:
+    """Returns splits into the rest and the held-back links: the latest if
+    there are times, or else random ones."""
+    if graph.time is not None and graph.time.min() < graph.time.max():
+        return [graph.split(min(0.1, 100_000 / len(graph)))]
+    owner, total = graph.link_ids()
+    if repeats:
+        owner, total = torch.arange(len(graph), device='cpu'), len(graph)
+    place = torch.randperm(total, generator=rng, device='cpu')[owner]
+    if total < 2:
+        return []
+    if total < SMALL:
+        masks = [place % FOLDS == k for k in range(min(FOLDS, total))]
+    else:
+        masks = [place < min(max(total // 20, min(total // 10, 1500)), 45_000)]
+    return [(graph.select(~mask), graph.select(mask)) for mask in masks]
 
-    decoder: InnerProductDecoder
-    model: Model | None
-    metrics: LinkMetrics
+
+def merits(metrics: LinkMetrics) -> Tensor:
+    """Returns each link's reciprocal rank, less a tenth of its log rank. On
+    few links that is far less noisy than the reciprocal alone."""
+    ranks = metrics.ranks.cpu().double()
+    return 1 / ranks - 0.1 * ranks.log()
 
 
-class _Trial:
-    def __init__(self, name: str, steps: Iterator[Model], pace: float) -> None:
-        self.name, self.steps, self.pace = name, steps, pace
-        self.count = self.last_gain = 0
-        self.best: Choice | None = None
-        self.merit = -math.inf
+class Entry(NamedTuple):
+    """How a contender did on the links that choose, and on the others."""
 
-    @property
-    def done(self) -> bool:
-        return self.count >= 1.5 * self.last_gain + 3 * STEPS
+    role: str
+    choosing: LinkMetrics
+    reported: LinkMetrics | None
 
 
-class Selection:
-    """Call :meth:`run`. At any time after its first step, :meth:`best` holds.
+class Trial:
+    """One split of the graph, on which contenders are fitted and judged.
+
+    Two thirds of the held-back links, :attr:`held`, stop the training,
+    calibrate and choose. The others only give the figures that are reported.
 
     Args:
-        inputs: The training graph.
-        held: The validation edges.
-        deadline: When to be done, by ``monotonic``.
-        rng: For all draws.
+        graph: The training links.
+        held: The held-back links.
+        repeats: Whether known pairs can be links again.
+        x: The features.
+        device: Where to train.
+        rng: For all draws, on the CPU.
         show: Is told what is going on.
     """
 
+    #: When the contenders must be done, by ``monotonic``.
+    deadline = math.inf
+
     def __init__(
         self,
-        inputs: Inputs,
-        held: Tensor,
-        deadline: float,
+        graph: EdgeSet,
+        held: EdgeSet,
+        repeats: bool,
+        x: Sides,
+        device: torch.device,
         rng: torch.Generator,
         show: Callable[[str], None],
     ) -> None:
-        self.inputs, self.deadline, self.rng, self.show = (
-            inputs,
-            deadline,
-            rng,
-            show,
+        self.graph, self.repeats, self.x = graph, repeats, x
+        self.device, self.rng, self.show = device, rng, show
+        self.backend = backend_for(graph)
+        self.models: dict[str, Model] = {}
+        self.entries: dict[str, Entry] = {}
+        #: How long a period was held back, if there are times.
+        self.span = None
+        if graph.time is not None and held.time is not None:
+            if (span := (held.time.max() - graph.time.max()).item()) > 0:
+                self.span = span
+        self.known = dislikes(graph) if repeats else graph
+        #: All held-back links that could be suggested.
+        self.links = self._suggestible(held)
+        owner, count = self.links.link_ids()
+        place = self._shuffled(count)[owner]
+        self.held = self.links.select(place % 3 < 2)
+        self._reported = self.links.select(place % 3 == 2)
+        #: The seconds of the last ranking, and the sources that one has.
+        self.pace, self.sources = 0.0, MAX_SOURCES
+        self._asked: list[EdgeSet] | None = None
+
+    def _shuffled(self, count: int) -> Tensor:
+        return torch.randperm(count, generator=self.rng, device='cpu')
+
+    def _suggestible(self, held: EdgeSet) -> EdgeSet:
+        graph, typed = self.graph, self.graph.edge_type is not None
+        held = held.without_dislikes(False, typed)
+        kept = ~are_edges(held, self.known, graph.directed is False, typed)
+        if self.span is not None:  # A predictor cannot know of later nodes.
+            seen = [*graph.edge_index]
+            seen = seen if graph.bipartite else [torch.cat(seen)] * 2
+            old = kept & torch.isin(held.edge_index[0], seen[0])
+            old &= torch.isin(held.edge_index[1], seen[1])
+            kept = old if old.any() else kept
+        return held.select(kept)
+
+    def left(self) -> float:
+        """Returns the seconds that are left for contenders. Four rankings are
+        kept in reserve, for the last contender and the probabilities."""
+        return self.deadline - monotonic() - 4 * self.pace
+
+    def queries(self, links: EdgeSet) -> EdgeSet:
+        """Returns the distinct links, from each end that can ask for them."""
+        links = links.replace(**dict.fromkeys(ATTRIBUTES[1:]))
+        links = in_order(links, repeats=False)
+        if links.directed or links.bipartite:
+            return links
+        index = links.edge_index
+        return links.replace(edge_index=torch.cat([index, index.flip(0)], 1))
+
+    def _of_sources(self, count: int) -> list[EdgeSet]:
+        found = []
+        for links in self.held, self._reported:
+            links = self.queries(links)
+            rows = links.edge_index[0]
+            if links.edge_type is not None:
+                rows = rows + links.edge_type * links.shape[0]
+            distinct, owner = rows.unique(return_inverse=True)
+            rng = torch.Generator('cpu').manual_seed(0)
+            place = torch.randperm(len(distinct), generator=rng, device='cpu')
+            found.append(links.select(place[owner] < count))
+            count = count // 2
+        return found
+
+    def _rank(self, ranker: Ranker, links: EdgeSet, other: EdgeSet) -> Any:
+        if len(links) == 0:
+            return None
+        ranker = ranker._replace(exclude=[self.known, other])
+        return evaluate(
+            ranker, ranker.space.links(links, 'links'), side='destination'
         )
-        self.choices: dict[str, Choice] = {}
-        graph, links = inputs.graph, inputs.graph.arcs(held)
-        self.held = self._some(held, MAX_CALIBRATION)
-        self.seen = EdgeSet(torch.cat([graph.edges, held], dim=1), graph.size)
-        nodes = links[0].unique()
-        affordable = 0.025 * self._left() / costs.row(inputs, nodes)
-        # A power of two, so that the clock seldom changes the result.
-        count = min(
-            MAX_SOURCES, 2 ** int(math.log2(min(max(affordable, 16), 1e6)))
-        )
-        self.links = links[:, torch.isin(links[0], self._some(nodes, count))]
 
-    def _some(self, x: Tensor, count: int) -> Tensor:
-        order = torch.randperm(x.size(-1), generator=self.rng, device=x.device)
-        return x[..., order[:count]]
-
-    def _left(self) -> float:
-        return self.deadline - monotonic()
-
-    def _judge(
-        self, decoder: InnerProductDecoder, model: Model | None = None
-    ) -> Choice:
-        z = None if model is None else model.embed(self.inputs)
-        metrics = evaluate_links(
-            decoder, z, self.links, exclude=self.seen, side='destination'
-        )
-        return Choice(decoder, model, metrics)
-
-    def _offer(self, name: str, choice: Choice) -> None:
-        old = self.choices.get(name)
-        if old is None or merit(choice.metrics) > merit(old.metrics):
-            self.choices[name] = choice
-
-    def best(self) -> Choice:
-        """What has no fitted paths has to win by more than chance."""
-        doubt = 0.2 * self.links.size(1) ** -0.5
-        fitted = 'paths', 'encoder + paths'
-        return max(
-            self.choices.items(),
-            key=lambda x: merit(x[1].metrics) + doubt * (x[0] in fitted),
-        )[1]
-
-    def run(self) -> None:
-        graph, start = self.inputs.graph, monotonic()
-        edges = graph.edges, graph.size
-        # A bipartite graph has no common neighbours.
-        names = ['three_paths'] if graph.bipartite else sorted(HEURISTICS)
-        first = PathDecoder(
-            *edges, heuristic=names[0], directed=graph.directed
-        )
-        self._offer(names[0], self._judge(first))
-        each, start = monotonic() - start, monotonic()
-
-        self.show('Fitting the paths')
-        paths = PathDecoder(*edges, directed=graph.directed)
-        self._offer('paths', self._judge(snapshot(paths)))
-        blending = monotonic() - start
-        for name in names[1:]:
-            if self._left() > 4 * each:
-                self._offer(
-                    name,
-                    self._judge(
-                        PathDecoder(
-                            *edges, heuristic=name, directed=graph.directed
-                        )
-                    ),
-                )
-
-        trials = [
-            _Trial(
-                name,
-                train(recipe, self.inputs, self.rng),
-                costs.step(self.inputs, recipe),
-            )
-            for name, recipe in RECIPES.items()
-            if self.inputs.x or not recipe.features
-        ]
-        # Each gets a turn, and then the best get the rest of the time.
-        shares = [0.5 / (len(trials) - k / 2) for k in range(len(trials))]
-        for trial, share in zip(trials, shares, strict=True):
-            spare = self._left() - blending
-            blending = self._turn(trial, paths, share * spare) or blending
-        for trial in sorted(trials, key=lambda trial: -trial.merit):
-            blending = (
-                self._turn(trial, paths, self._left() - blending) or blending
-            )
-
-    def _turn(
-        self, trial: _Trial, paths: PathDecoder, seconds: float
-    ) -> float:
-        """Trains, adds the paths if that gained, and returns their seconds."""
-        end, before = monotonic() + seconds, trial.best
-        if seconds < 8 * trial.pace:
-            return 0.0
-        while not trial.done and monotonic() + 3 * trial.pace < end:
-            start, count = monotonic(), 0
-            for count, model in enumerate(trial.steps, start=1):  # noqa: B007
-                trial.pace = (monotonic() - start) / count
-                if count == STEPS or monotonic() + 2 * trial.pace > end:
+    def size_up(self, model: Model) -> None:
+        """Times ``model`` on a few sources, and ranks from then on as many as
+        take a fiftieth of the time."""
+        ranker, count = model.ranker(self.graph, []), 16
+        if len(self.held) > 256:
+            few = self._of_sources(count)[0]
+            self._rank(ranker, few, self._reported)  # This may compile.
+            while True:
+                start = monotonic()
+                self._rank(ranker, self._of_sources(count)[0], self._reported)
+                room = 0.02 * self.left() / max(monotonic() - start, 1e-9)
+                if room < 8 or count >= 256:
                     break
-            trial.count, model = trial.count + count, model.copy()
-            found = self._judge(model.decoder, model)
-            gain = merit(found.metrics) - (
-                -math.inf if trial.best is None else merit(trial.best.metrics)
-            )
-            if gain > 0:
-                trial.best = found
-                self._offer('encoder', found)
-            if gain > 1e-3 or count < STEPS:
-                trial.last_gain = trial.count
-            self.show(f'Training on {trial.name}, step {trial.count}')
-        if trial.done:
-            trial.steps = iter(())  # Frees the optimiser.
-        if trial.best is before or not trial.best or not trial.best.model:
-            return 0.0
-        start, model = monotonic(), trial.best.model
-        paths.decoder = model.decoder
-        paths.calibrate(model.embed(self.inputs), self.held)
-        found = self._judge(snapshot(paths), model)
-        trial.merit = merit(found.metrics)
-        self._offer('encoder + paths', found)
-        return monotonic() - start
+                count *= 4
+            # A power of two, so that the clock seldom changes the result.
+            power = int(math.log2(min(max(count * room, 32), MAX_SOURCES)))
+            self.sources = 2**power
+        self._asked = self._of_sources(self.sources)
+
+    def _judge(self, model: Model, report: bool) -> tuple[Any, Any]:
+        if self._asked is None:
+            self.size_up(model)
+        assert self._asked is not None
+        ranker, (held, rest) = model.ranker(self.graph, []), self._asked
+        return (
+            self._rank(ranker, held, self._reported),
+            self._rank(ranker, rest, self.held) if report else None,
+        )
+
+    def judge(self, model: Model) -> float:
+        """Returns the merit of ``model`` on the links that choose."""
+        return float(merits(self._judge(model, False)[0]).mean())
+
+    def offer(self, name: str, model: Model, role: str = 'fitted') -> float:
+        """Enters ``model``, unless a better one has that name. Returns its
+        merit. The ``role`` is a key of :obj:`MARGINS`."""
+        start, old = monotonic(), self.entries.get(name)
+        entry = Entry(role, *self._judge(model, True))
+        merit, self.pace = merits(entry.choosing).mean(), monotonic() - start
+        if old is None or merit > merits(old.choosing).mean():
+            self.models[name], self.entries[name] = model, entry
+        return float(merit)
+
+
+def contenders(trials: list[Trial]) -> list[str]:
+    """Returns the names that every trial has judged, in order."""
+    names = trials[0].entries if trials else []
+    return [x for x in names if all(x in trial.entries for trial in trials)]
+
+
+def choose(trials: list[Trial]) -> str | None:
+    """Returns the winner. The first fitted contender leads, or else the first
+    baseline. Another takes over only by more than chance."""
+    roles = {x: trials[0].entries[x].role for x in contenders(trials)}
+    names = [x for x, role in roles.items() if role != 'shown']
+    if not names:
+        return None
+    found = {
+        x: torch.cat([merits(trial.entries[x].choosing) for trial in trials])
+        for x in names
+    }
+    leader = min(names, key=lambda x: MARGINS[roles[x]])
+    for name in sorted(names, key=lambda x: -float(found[x].mean())):
+        gain = found[name] - found[leader]
+        error = float(gain.std(correction=0)) / len(gain) ** 0.5
+        margin = MARGINS[roles[name]] * (roles[leader] == 'fitted')
+        if gain.mean() > margin * error:
+            return name
+    return leader
+
+
+def report(trials: list[Trial]) -> dict[str, LinkMetrics]:
+    """Returns each contender's figures on the links that chose nothing."""
+    found = {}
+    for name in contenders(trials):
+        parts = [x for t in trials if (x := t.entries[name].reported)]
+        if parts:
+            found[name] = _pooled(parts)
+    return found
+
+
+def _pooled(parts: list[LinkMetrics]) -> LinkMetrics:
+    ranks = torch.cat([x.ranks.cpu().float() for x in parts])
+    shares = [(len(x.ranks) / len(ranks), x) for x in parts]
+    by_k: Any = {
+        name: {
+            k: sum(share * getattr(x, name)[k] for share, x in shares)
+            for k in parts[0].hits
+        }
+        for name in ('hits', 'recall', 'precision', 'ndcg')
+    }
+    mrr = sum(share * x.mrr for share, x in shares)
+    return LinkMetrics(mrr, ranks=ranks, **by_k)

@@ -121,8 +121,11 @@ def fitted_shapes(directed: bool, bipartite: bool) -> list[tuple[int, ...]]:
     ]
 
 
-def fit_paths(graph: PathGraph, backend: str) -> tuple[Tensor, Tensor, Tensor]:
-    """The matrix between the ends' features, and a head's two layers."""
+def fit_paths(
+    graph: PathGraph, backend: str, has_time: Callable[[], bool] | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Returns the matrix between the ends' features, and a head's two layers.
+    It stops early once ``has_time`` says no."""
     spec, edges = FEATURES[graph.kind], graph.arcs()
     table = spec.table(graph.levels)
     shapes = fitted_shapes(
@@ -178,5 +181,6 @@ def fit_paths(graph: PathGraph, backend: str) -> tuple[Tensor, Tensor, Tensor]:
 
     rng = torch.Generator('cpu').manual_seed(0)
     parts(point)[1][1:].normal_(std=x.size(1) ** -0.5, generator=rng)
-    between, layer, out = parts(minimize(objective, point, STEPS).double())
+    point = minimize(objective, point, STEPS, has_time)
+    between, layer, out = parts(point.double())
     return ends_basis @ between @ ends_basis.T, layer @ basis.T, out

@@ -3,6 +3,9 @@
 ``fitted`` is what ``fit_paths`` returned, and is empty for a heuristic.
 """
 
+import itertools
+
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -131,6 +134,57 @@ class PathTerm:
             out[first + torch.repeat_interleave(ptr.diff()), column] += value
             first += len(ptr) - 1
         return out
+
+    def strongest(
+        self, source: int, target: int, k: int
+    ) -> list[tuple[tuple[int, ...], list[int]]]:
+        """Returns the ``k`` paths that a random walk is likeliest to take,
+        among those that the term counts. Each has its nodes, and for each step
+        the way that its arcs point."""
+        ptr, to, way = (x.numpy() for x in self.graph.steps[:3])
+        shift, bipartite = self.graph.shift, self.graph.kind == walks.BIPARTITE
+        ends = [source, target + shift]
+        if ends[0] == ends[1]:
+            return []
+
+        def degree(nodes: np.ndarray) -> np.ndarray:
+            return ptr[nodes + 1] - ptr[nodes]
+
+        def step(i: int, j: int) -> int:
+            at = ptr[i] + to[ptr[i] : ptr[i + 1]].searchsorted(j)
+            return int(way[at]) if at < ptr[i + 1] and to[at] == j else 0
+
+        near = [to[ptr[x] : ptr[x + 1]] for x in ends]
+        near = [x[(x != ends[0]) & (x != ends[1])] for x in near]
+        # The walks start at the end that has fewer of them.
+        back = int(degree(near[1]).sum() < degree(near[0]).sum())
+        first, is_last = near[back], np.zeros(len(ptr), bool)
+        is_last[near[1 - back]] = True
+        inner = []
+        if self.heuristic != 'three_paths':
+            inner.append(first[is_last[first]][None])
+        if self.heuristic in (None, 'three_paths'):
+            sizes = degree(first)
+            shifts = np.repeat(ptr[first + 1] - sizes.cumsum(), sizes)
+            second = to[shifts + np.arange(len(shifts))]
+            kept = is_last[second]
+            pairs = np.stack([np.repeat(first, sizes)[kept], second[kept]])
+            inner.append(pairs[:: -1 if back else 1])
+        found: list[tuple[int, list[int]]] = []
+        if self.graph.kind == walks.DIRECTED and step(*ends) & 2:
+            found.append((0, []))  # The reverse arc.
+        for nodes in inner:
+            cost = degree(nodes).prod(axis=0)
+            best = cost.argpartition(k)[:k] if len(cost) > k else slice(None)
+            found += zip(cost[best], nodes.T[best].tolist(), strict=True)
+        paths = [[ends[0], *x, ends[1]] for _, x in sorted(found)[:k]]
+        return [
+            (
+                tuple(x - shift * (bipartite and x >= shift) for x in path),
+                [step(*x) * (not bipartite) for x in itertools.pairwise(path)],
+            )
+            for path in paths
+        ]
 
 
 def lessened(graph: PathGraph, index: Tensor, joined: Tensor) -> list[Tensor]:

@@ -1,0 +1,85 @@
+"""The decoders with a counted term that a predictor can store and explain."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..decoders.path import PathDecoder
+from ..decoders.term import TermDecoder
+from ..edges.edge_set import EdgeSet
+from ..edges.renumbering import relation_names
+
+#: Paths as the indices of their nodes, each with a line about it.
+Evidence = list[tuple[tuple[int, ...], str]]
+
+
+class Words(NamedTuple):
+    """Nodes, relations and times as the user calls them."""
+
+    graph: EdgeSet
+
+    def node(self, index: int, end: int) -> str:
+        """On a bipartite graph, ``end`` is 1 for a destination."""
+        return str(self.graph.names(end)[index])
+
+    def relation(self, index: int) -> str:
+        if self.graph.relations is None:
+            return str(index)
+        name = relation_names(self.graph)[index]
+        return str(name[1] if self.graph.node_types else name)
+
+    def time(self, time: float) -> str:
+        if (dtype := self.graph.time_dtype) is None:
+            return str(time)
+        text = str(np.datetime64(int(time) // 10**9, 's')).replace('T', ' ')
+        return text.removesuffix(' 00:00:00') + ' UTC' * (',' in str(dtype))
+
+
+def _path_evidence(
+    decoder: PathDecoder,
+    source: int,
+    target: int,
+    _: Any,
+    k: int,
+    words: Words,
+) -> Evidence:
+    arrows = {1: ' -> ', 2: ' <- ', 3: ' <-> '} if decoder.directed else {}
+    found = []
+    for nodes, ways in decoder.paths.strongest(source, target, k):
+        names = [words.node(x, place % 2) for place, x in enumerate(nodes)]
+        steps = [arrows.get(way, ' - ') for way in ways]
+        line = ''.join(map(str.__add__, names, [*steps, '']))
+        found.append((nodes, line))
+    return found
+
+
+class Term(NamedTuple):
+    """A class of decoder, the plain attributes that it needs beside its
+    buffers and its graph, and a function that lists a pair's evidence."""
+
+    cls: type[TermDecoder]
+    options: tuple[str, ...]
+    evidence: Callable[[Any, int, int, Any, int, Words], Evidence]
+
+
+#: By the name that a term has in a file and in an explanation.
+TERMS = {
+    'paths': Term(PathDecoder, ('heuristic',), _path_evidence),
+}
+
+
+def is_plainly(decoder: Any, cls: type) -> bool:
+    """Returns whether ``decoder`` is a ``cls`` that overrides nothing."""
+    return isinstance(decoder, cls) and not any(
+        hasattr(cls, name) and not name.startswith('__')
+        for child in type(decoder).__mro__
+        if child not in cls.__mro__
+        for name in vars(child)
+    )
+
+
+def term_of(decoder: Any) -> str | None:
+    """Returns the key of ``decoder`` in :obj:`TERMS`, if it has one."""
+    found = (name for name, x in TERMS.items() if is_plainly(decoder, x.cls))
+    return next(found, None)
