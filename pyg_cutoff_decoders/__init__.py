@@ -23,6 +23,7 @@ from .functional.softmax import softmax_loss
 from .ops.edge import edge_logits
 from .ops.factors import Factors
 from .ops.sparse import SparseRows
+from .predictor.explanation import Explanation
 from .predictor.fit import fit_links
 from .predictor.predictor import LinkPredictor
 
@@ -32,6 +33,7 @@ __all__ = [
     'ComplexInnerProductDecoder',
     'CutoffDecoder',
     'EdgeSet',
+    'Explanation',
     'FactorDecoder',
     'Factors',
     'GraphEmbedding',
