@@ -14,6 +14,7 @@ from .labels import Names
 from .reading import read_fields
 from .renumbering import renumber
 from .table import ROLES, read_table, write_table
+from .twins import twin_keys
 
 T = TypeVar('T')
 
@@ -183,7 +184,8 @@ class EdgeSet:
         Both parts keep all nodes and their numbering. With times, :obj:`held`
         has the latest links, and no instant lies on both sides. Without, it
         has random links, each with its repeats and, on an undirected graph,
-        with its reverse.
+        with its reverse. A triple takes along its twin under any relation that
+        is exactly the reverse of its own.
 
         Args:
             fraction (float, optional): The share to hold out.
@@ -224,7 +226,12 @@ class EdgeSet:
 
         :meta private:
         """
-        keys = self.row_keys(self.is_undirected(), typed=True)
+        if self.edge_type is None or self.directed is False:
+            keys = self.row_keys(self.is_undirected(), typed=True)
+        else:
+            (i, j), (n, m) = self.edge_index, self.shape
+            triples = i, j + n * bool(self.bipartite), self.edge_type
+            keys = twin_keys(torch.stack(triples), n + m)
         if (keys[1:] >= keys[:-1]).all():
             links, owner = keys.unique_consecutive(return_inverse=True)
         else:

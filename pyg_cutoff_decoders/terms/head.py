@@ -22,7 +22,7 @@ _LR = 0.02
 # A softmax ignores a constant that is added to all scores of a query. This
 # weak penalty on the log of its denominator settles that constant, so that
 # the scores of different queries can be compared.
-_NORMALISATION = 0.01
+NORMALISATION = 0.01
 
 
 class Head(NamedTuple):
@@ -164,7 +164,7 @@ def fit_head(
         log_total = scores.logsumexp(dim=1, keepdim=True)
         # The floor keeps denormal numbers, which are slow, out of the sums.
         slope = (scores - log_total).clamp_(min=-30).exp_()
-        slope *= 1 + 2 * _NORMALISATION * log_total.clamp(min=-20)
+        slope *= 1 + 2 * NORMALISATION * log_total.clamp(min=-20)
         slope[:, 0] -= 1
         slope /= len(batch)
         flat, inputs = slope.flatten(), inputs.flatten(0, 1)

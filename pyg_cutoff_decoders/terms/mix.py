@@ -7,6 +7,8 @@ import torch
 from scipy.optimize import minimize
 from torch import Tensor
 
+from .head import NORMALISATION
+
 #: The mix, the scale and the offset before calibration.
 START = 0.3, 1.0, 0.0
 
@@ -38,3 +40,22 @@ def fit_mix(loss: Loss, terms: Tensor, num_links: int) -> Tensor:
     weights[2] -= mean @ weights[:2]
     weights[:2] /= spread
     return weights
+
+
+def softmax_loss(log_count: Tensor) -> Loss:
+    """Returns the sampled softmax that a head is fitted under. It takes the
+    logit of each query's answer, followed by those of its negatives, whose
+    ``[Q, C]`` corrections are ``log_count``."""
+    log_count = torch.nn.functional.pad(log_count.double(), (1, 0))
+
+    def loss(logits: Tensor) -> tuple[float, Tensor]:
+        scores = logits.view_as(log_count) + log_count
+        log_total = scores.logsumexp(dim=1, keepdim=True)
+        value = log_total - scores[:, :1] + NORMALISATION * log_total.square()
+        slope = (scores - log_total).exp() * (
+            1 + 2 * NORMALISATION * log_total
+        )
+        slope[:, 0] -= 1
+        return float(value.mean()), slope.flatten() / len(scores)
+
+    return loss

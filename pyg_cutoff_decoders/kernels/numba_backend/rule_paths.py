@@ -1,0 +1,244 @@
+"""Typed simple paths on the CPU, and the counts of rules over them."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy import ndarray
+from torch import Tensor
+
+from ..rules import Arcs
+from .runtime import arrays, inline, kernel
+from .threads import run_in_turn
+
+# An unsigned index spares Numba's test for a negative one.
+u: Any = np.uint64
+
+
+def as_arrays(tensors: Any) -> Any:
+    """Returns a named tuple of tensors as one of arrays."""
+    return type(tensors)(*arrays(tensors))
+
+
+@inline
+def first_from(keys: ndarray, low: int, high: int, key: int) -> int:
+    """Returns the first place in ``[low, high)`` with at least ``key``."""
+    while low < high:
+        middle = (low + high) >> 1
+        if keys[u(middle)] < key:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@kernel
+def walk_space(arcs: Any, sources: ndarray) -> Any:
+    """Allocates what :func:`walk` needs for any of ``sources``."""
+    room = 2
+    for i in sources:
+        room = max(room, arcs.reach[i] + 2)
+    return (
+        np.empty((room, 3), np.int64),  # Each body's key, length and stop.
+        np.empty(room, np.int32),  # The ends of each body's paths.
+        np.empty((room, 2), np.float32),  # Their counts and weights.
+        np.empty((room, 3), np.int32),  # A path's end, prefix, length limit.
+        np.empty(room, np.float32),  # A path's weight.
+        np.empty((room, 6), np.int64),  # The bodies that wait to be extended.
+        np.empty((room, 3), np.int32),  # Linked lists of a path and a run.
+        np.full((len(arcs.label_ptr), 2), -1, np.int32),
+        np.zeros(len(arcs.degree), np.int32),
+    )
+
+
+@kernel
+def walk(
+    arcs: Any,
+    place: ndarray,
+    keys: ndarray,
+    source: int,
+    head: int,
+    space: Any,
+) -> int:
+    """Finds the simple paths from ``source``, and returns how many bodies they
+    have. The first three arrays of ``space`` then list each body's distinct
+    ends. With a ``head`` of -1 it follows every body. Otherwise it follows the
+    rules of that label, and gives a rule's index in place of the key."""
+    bodies, ends, amounts, paths, weights, stack, links, lists, where = space
+    node_ptr, run_ptr, to = arcs.node_ptr, arcs.run_ptr, arcs.to
+    paths[0, 0], paths[0, 1], paths[0, 2] = source, -1, arcs.outer[source]
+    weights[0] = 1
+    stack[0, 0], stack[0, 1], stack[0, 2] = max(head, 0) * place[0], 1, 0
+    stack[0, 3], stack[0, 4], stack[0, 5] = 1, 0, len(keys)
+    waiting, num_paths, num_bodies, num_ends = 1, 1, 0, 0
+    while waiting:
+        waiting -= 1
+        prefix, length, first = (
+            stack[waiting, 0],
+            stack[waiting, 1],
+            stack[waiting, 2],
+        )
+        stop, low, high = (
+            stack[waiting, 3],
+            stack[waiting, 4],
+            stack[waiting, 5],
+        )
+        # Sort the next steps of this body's paths by their label. The first
+        # column of `lists` starts each label's list; the second names those.
+        num_links = num_labels = 0
+        for p in range(first, stop):
+            for run in range(node_ptr[paths[p, 0]], node_ptr[paths[p, 0] + 1]):
+                label = arcs.label[u(run)]
+                if lists[label, 0] < 0:
+                    lists[num_labels, 1] = label
+                    num_labels += 1
+                links[num_links, 0], links[num_links, 1] = p, run
+                links[num_links, 2], lists[label, 0] = (
+                    lists[label, 0],
+                    num_links,
+                )
+                num_links += 1
+        for k in range(num_labels):
+            label = lists[k, 1]
+            link, lists[label, 0] = lists[label, 0], -1
+            name = key = prefix + (label + 1) * place[length]
+            is_body, goes_on, below = True, length + 1 < len(place), high
+            if head >= 0:
+                name = first_from(keys, low, high, key)
+                if name == high or keys[name] >= key + place[length]:
+                    continue
+                below = name + 1
+                if goes_on:
+                    below = first_from(keys, name, high, key + place[length])
+                is_body = keys[name] == key
+                goes_on = below - name > is_body
+            first_path, first_end = num_paths, num_ends
+            while link >= 0:
+                p, run, link = links[link, 0], links[link, 1], links[link, 2]
+                for arc in range(run_ptr[u(run)], run_ptr[u(run + 1)]):
+                    j, before = to[u(arc)], paths[u(p), 1]
+                    while before >= 0 and paths[u(before), 0] != j:
+                        before = paths[u(before), 1]
+                    if before >= 0:
+                        continue
+                    if is_body and length <= arcs.outer[u(j)]:
+                        at = where[u(j)]
+                        if not (
+                            first_end <= at < num_ends and ends[u(at)] == j
+                        ):
+                            at = where[u(j)] = num_ends
+                            ends[u(at)] = j
+                            amounts[u(at), 0] = amounts[u(at), 1] = 0
+                            num_ends += 1
+                        amounts[u(at), 0] += 1
+                        amounts[u(at), 1] += weights[u(p)]
+                    if goes_on:
+                        limit = min(paths[u(p), 2], arcs.inner[u(j)])
+                        if limit > length:
+                            new = u(num_paths)
+                            paths[new, 0], paths[new, 1], paths[new, 2] = (
+                                j,
+                                p,
+                                limit,
+                            )
+                            weights[new] = weights[u(p)] / np.sqrt(
+                                np.float32(arcs.degree[u(j)])
+                            )
+                            num_paths += 1
+            if num_ends > first_end:
+                bodies[num_bodies, 0], bodies[num_bodies, 1] = name, length
+                bodies[num_bodies, 2] = num_ends
+                num_bodies += 1
+            if num_paths > first_path:
+                top = stack[waiting]
+                top[0], top[1], top[2] = key, length + 1, first_path
+                top[3], top[4], top[5] = num_paths, name, below
+                waiting += 1
+    return num_bodies
+
+
+@kernel
+def _supports(arcs: Any, place: ndarray, sources: ndarray) -> ndarray:
+    # Lists a rule's key once for each pair that supports it.
+    space, found = walk_space(arcs, sources), [np.int64(0)]
+    bodies, ends = space[0], space[1]
+    last = np.full(len(arcs.degree), -1, np.int64)
+    for i in sources:
+        # Link the arcs from `i` that have the same end.
+        first = arcs.run_ptr[arcs.node_ptr[i]]
+        earlier = np.empty(arcs.degree[i], np.int64)
+        for k in range(len(earlier)):
+            earlier[k], last[arcs.to[first + k]] = last[arcs.to[first + k]], k
+        start = 0
+        for b in range(walk(arcs, place, place, i, -1, space)):
+            for at in range(start, bodies[b, 2]):
+                k = last[u(ends[u(at)])]
+                while k >= 0:
+                    head = arcs.label[arcs.group[first + k]] ^ 1
+                    if bodies[b, 0] != (head + 1) * place[1]:
+                        found.append(head * place[0] + bodies[b, 0])
+                    k = earlier[k]
+            start = bodies[b, 2]
+        for k in range(len(earlier)):
+            last[arcs.to[first + k]] = -1
+    keys = np.empty(len(found) - 1, np.int64)
+    for k in range(len(keys)):
+        keys[k] = found[k + 1]
+    return keys
+
+
+@kernel
+def _bodies(
+    arcs: Any, place: ndarray, sources: ndarray, body: ndarray, head: ndarray,
+    counts: ndarray,
+) -> None:  # fmt: skip
+    # The rules are sorted by `body`.
+    space, owner = walk_space(arcs, sources), np.full(len(arcs.label_ptr), -1)
+    bodies = space[0]
+    for i in sources:
+        for run in range(arcs.node_ptr[i], arcs.node_ptr[i + 1]):
+            owner[arcs.label[run]] = i
+        start = 0
+        for b in range(walk(arcs, place, place, i, -1, space)):
+            k = first_from(body, 0, len(body), bodies[b, 0])
+            while k < len(body) and body[u(k)] == bodies[b, 0]:
+                counts[u(k)] += (owner[head[u(k)]] == i) * (
+                    bodies[b, 2] - start
+                )
+                k += 1
+            start = bodies[b, 2]
+
+
+def supports(arcs: Arcs, place: Tensor, sources: Tensor) -> Tensor:
+    """Lists the key of a rule for each pair from ``sources`` that has both its
+    body and its head."""
+    graph, (digits, nodes) = as_arrays(arcs), arrays([place, sources])
+    found = [np.empty(0, np.int64)]
+    run_in_turn(
+        lambda part: found.append(_supports(graph, digits, nodes[part])),
+        len(nodes),
+        grain=16,
+    )
+    return torch.from_numpy(np.concatenate(found))
+
+
+def body_counts(
+    arcs: Arcs, place: Tensor, sources: Tensor, key: Tensor
+) -> Tensor:
+    """Counts the pairs that have each rule's body, from those ``sources`` that
+    have an arc with the label of its head."""
+    body, order = (key % place[0]).sort()
+    digits, nodes, *rules = arrays(
+        [place, sources, body, key[order] // place[0]]
+    )
+    graph, found = as_arrays(arcs), [np.zeros(len(key), np.int64)]
+
+    def count(part: slice) -> None:
+        counts = np.zeros_like(found[0])
+        _bodies(graph, digits, nodes[part], *rules, counts)
+        found.append(counts)
+
+    run_in_turn(count, len(nodes), grain=16)
+    return torch.empty_like(key).index_copy_(
+        0, order, torch.from_numpy(sum(found))
+    )

@@ -1,0 +1,1 @@
+"""The rule term: counted rules over typed paths, under a small head."""
