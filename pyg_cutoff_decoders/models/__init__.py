@@ -1,12 +1,14 @@
-"""The cutoff paper's encoders, and training for reconstruction."""
+"""Encoders, and training for reconstruction."""
 
 from .encoders import ComplexGCNEncoder, GCNEncoder, MultiPivotEncoder
+from .residual import ResidualEncoder
 from .training import TrainingResult, train_reconstruction
 
 __all__ = [
     'ComplexGCNEncoder',
     'GCNEncoder',
     'MultiPivotEncoder',
+    'ResidualEncoder',
     'TrainingResult',
     'train_reconstruction',
 ]

@@ -11,20 +11,12 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from . import graphs
-from .edges.undirected import read_graph
-from .embedding.result import GraphEmbedding
-from .embedding.starts import lift
-from .inputs.checks import check_count
+from .. import graphs
+from ..edges.undirected import read_graph
+from ..embedding.result import GraphEmbedding
+from ..embedding.starts import lift
+from ..inputs.checks import check_count
 
-__all__ = [
-    'LowerBound',
-    'grid_embedding',
-    'independent_set_bound',
-    'lower_bound',
-    'star_bound',
-    'star_embedding',
-]
 
 
 @dataclass(frozen=True, eq=False)
