@@ -18,7 +18,8 @@ from torch import Tensor
 from torch_geometric.nn import InnerProductDecoder
 
 from .decoders.stock import as_factor_decoder
-from .edges.keys import encode
+from .edges.edge_set import as_edge_set
+from .edges.keys import decode, difference, encode
 from .edges.undirected import read_graph
 from .functional.decoding import decode_edges
 from .functional.report import reconstruction_report
@@ -104,7 +105,8 @@ def plot_reconstruction(
     axes: Sequence[Axes | None] | None = None,
 ) -> Any:
     r"""Draws a graph beside the one that a model decodes, with the false and
-    the missing edges marked. It refuses over 500,000 false edges.
+    the missing edges marked. Under a directed decoder, a line is right only
+    if both of its directions are. It refuses over 500,000 false edges.
 
     Args:
         decoder (FactorDecoder or InnerProductDecoder): The decoder.
@@ -125,8 +127,26 @@ def plot_reconstruction(
             f'The model decodes {report.false_positives:,} false edges, and '
             f"at most {MAX_LINES:,} can be drawn; raise 'logit_threshold'"
         )
-    true = read_graph(edge_index, n)[0].cpu()
-    found = read_graph(decode_edges(decoder, z, **threshold), n)[0].cpu()
+    graph = as_edge_set(edge_index, 'edge_index', n)
+    symmetric = as_factor_decoder(decoder).symmetric
+    arcs = (
+        graph.without_dislikes(symmetric)
+        .pair_keys(symmetric or graph.directed is False)
+        .cpu()
+    )
+    i, j = decode_edges(decoder, z, batch=graph.batch, **threshold).cpu()
+    found = encode(i, j, n)
+
+    def lines(keys: Tensor) -> Tensor:
+        return read_graph(torch.stack(decode(keys, n)), n)[0]
+
+    true = lines(arcs)
+    false = lines(difference(found, arcs))
+    missing = lines(difference(arcs, found))
+    wrong = torch.cat([false, missing], dim=1)
+    kept = ~torch.isin(
+        encode(true[0], true[1], n), encode(wrong[0], wrong[1], n)
+    )
     pos = _positions(true, n, pos)
     if axes is None:
         axes = plt.subplots(1, 2, figsize=(9, 4.5), layout='constrained')[1]
@@ -134,12 +154,11 @@ def plot_reconstruction(
     if before is not None:
         plot_graph(true, n, pos=pos, ax=before)
         before.set_title('The graph')
-    a, b = encode(true[0], true[1], n), encode(found[0], found[1], n)
-    false, kept = found[:, ~torch.isin(b, a)], torch.isin(a, b)
     alpha = min(1.0, max(0.02, 15 / max(1, false.size(1)) ** 0.55))
     _lines(after, pos, false, colors=_FALSE, alpha=alpha, label='false')
     plot_graph(true[:, kept], n, pos=pos, ax=after)
-    _lines(after, pos, true[:, ~kept], colors=_MISSING, label='missing')
+    style = '-' if symmetric else '--'  # A false reverse shows through.
+    _lines(after, pos, missing, colors=_MISSING, ls=style, label='missing')
     after.set_title(f'Decoded: {report.wrong_pairs:,} wrong pairs')
     after.legend(
         [Patch(color=_FALSE), Patch(color=_MISSING)],
@@ -189,8 +208,15 @@ def plot_wrong_pairs(
         for curve in curves.values()
     ]
     ax.set_yscale('symlog', linthresh=1)
-    ax.set(xlabel=against, ylabel='wrong pairs', ylim=(0, None))
-    for text in ax.legend(lines, map(str, curves)).get_texts():
+    ax.autoscale()  # An earlier call has fixed the limits.
+    ax.set(ylabel='wrong pairs', ylim=(0, None))
+    ax.set_xlabel(against, parse_math=False)
+    handles: list[Any] = lines
+    labels = list(map(str, curves))
+    if (earlier := ax.get_legend()) is not None:
+        handles = [*earlier.legend_handles, *lines]
+        labels = [text.get_text() for text in earlier.get_texts()] + labels
+    for text in ax.legend(handles, labels).get_texts():
         text.set_parse_math(False)
     return ax.figure
 

@@ -16,7 +16,7 @@ from torch_geometric.data import Data, HeteroData
 
 from pyg_cutoff_decoders import decode_edges, embed, graphs
 from pyg_cutoff_decoders.embedding import embed as entry
-from pyg_cutoff_decoders.embedding import moves, problem, search, solver
+from pyg_cutoff_decoders.embedding import large, search, solver
 from pyg_cutoff_decoders.embedding.problem import Point, Problem
 from pyg_cutoff_decoders.ops import lbfgs
 
@@ -205,7 +205,8 @@ def test_graphs_as_people_hold_them(form):
         (KARATE, {'time_limit': math.nan}, ValueError, "'time_limit'"),
         (KARATE, {'seed': 1.5}, TypeError, "'seed'"),
         (torch.ones(2, 3).to_sparse(), {}, ValueError, 'square'),
-        (HeteroData(), {}, TypeError, 'to_homogeneous'),
+        (HeteroData(), {}, ValueError, 'No edges'),
+        (nx.DiGraph([(0, 1), (1, 2)]), {}, ValueError, 'to_undirected'),
     ],
 )
 def test_bad_input(graph, options, error, message):
@@ -282,10 +283,10 @@ def test_glances_find_wrong_pairs_and_scans_certify(monkeypatch):
         counts.append((seen := glance(fit), wrong))
         return seen
 
-    counts, glance = [], solver.Fit.glance
-    monkeypatch.setattr(problem, 'LARGE', 0)
-    monkeypatch.setattr(search, 'GLANCE', 1)
-    monkeypatch.setattr(solver.Fit, 'glance', compared)
+    counts, glance = [], large.LargeFit.glance
+    monkeypatch.setattr(large, 'LARGE', 0)
+    monkeypatch.setattr(large, 'GLANCE', 1)
+    monkeypatch.setattr(large.LargeFit, 'glance', compared)
     edges = edges_of(nx.powerlaw_cluster_graph(1500, 3, 0.7, seed=0))
     e = embed(edges, channels=20)
     check(e, edges)
@@ -297,7 +298,7 @@ def test_a_node_that_moved_is_followed_and_mended():
     edges = edges_of(nx.powerlaw_cluster_graph(300, 3, 0.7, seed=0))
     e = embed(edges, channels=20)
     pairs = edges.sort(dim=0).values.unique(dim=1)
-    fit = solver.Fit(Problem(pairs, 300, lambda: None))
+    fit = large.LargeFit(Problem(pairs, 300, lambda: None))
     z, sign = e.z.clone(), e.decoder.weight.detach()
     fit.restart(Point(z, sign))
     assert fit.scan() == (0, True)
@@ -321,7 +322,7 @@ def test_a_node_that_moved_is_followed_and_mended():
 def test_turns_keep_their_bounds_and_have_the_right_gradient(reach):
     start, u, grad = torch.randn(3, 9, 4, dtype=torch.float64)
     start, scale = 2 * start / start.norm(dim=1, keepdim=True), u[:, :1].abs()
-    turns = moves.Turns(start, scale, 2.0, reach)
+    turns = large.Turns(start, scale, 2.0, reach)
     rows = turns.place(u)
     torch.testing.assert_close(rows.norm(dim=1), start.norm(dim=1))
     assert (rows - start).norm(dim=1).max() < 1.01 * reach
@@ -336,7 +337,7 @@ def test_turns_keep_their_bounds_and_have_the_right_gradient(reach):
 def test_the_way_of_large_graphs_narrows_and_resumes(graph, monkeypatch):
     edges = edges_of(graph)
     usual = embed(edges)
-    monkeypatch.setattr(problem, 'LARGE', 0)
+    monkeypatch.setattr(large, 'LARGE', 0)
     e = embed(edges)
     check(e, edges)
     assert e.exact and e.channels <= usual.channels + 1

@@ -9,7 +9,7 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from ..edges.containers import read_lone_graph
+from ..edges.edge_set import as_edge_set
 from ..edges.keys import decode, difference, encode, union
 
 
@@ -43,15 +43,18 @@ def find_inseparable(
 ) -> tuple[Tensor, np.ndarray]:
     """Returns :func:`inseparable_pairs`, and the class of each node. Pairs are
     ``unordered`` as is stated, or else if the graph is undirected."""
-    index, n = read_lone_graph(data, None, 'data')
+    graph = as_edge_set(data, 'data').owned('data')
+    index, n = graph.edge_index, graph.num_nodes
     if isinstance(n, tuple):
         raise ValueError(
             f"'data' must have one set of nodes (got the shape {list(n)}); "
             f'number both sides of a bipartite graph in one range'
         )
     i, j = index.cpu()
+    if graph.directed is False:
+        i, j = torch.cat([i, j]), torch.cat([j, i])
     arcs = csr_array((np.ones(len(i), int), (i, j)), shape=(n, n))
-    classes = _refine(_feature_classes(data, n), arcs)
+    classes = _refine(_feature_classes(data, graph.batch, n), arcs)
     colour = np.empty(n, np.int64)
     for number, members in enumerate(classes):
         colour[list(members)] = number
@@ -77,9 +80,9 @@ def find_inseparable(
     return wrong.to(index.device), colour
 
 
-def _feature_classes(data: Any, n: int) -> list[set[int]]:
+def _feature_classes(data: Any, batch: Any, n: int) -> list[set[int]]:
     """Groups the nodes that are in one graph and have equal features."""
-    x, batch = getattr(data, 'x', None), getattr(data, 'batch', None)
+    x = getattr(data, 'x', None)
     x = torch.zeros(n, 1) if x is None else x.detach().cpu()
     if x.size(0) != n:
         raise ValueError(

@@ -12,11 +12,11 @@ from scipy.sparse import csr_array
 from torch import Tensor
 
 from .. import graphs
+from ..edges.edge_set import as_edge_set
 from ..edges.undirected import read_graph
 from ..embedding.result import GraphEmbedding
 from ..embedding.starts import lift
 from ..inputs.checks import check_count
-
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,8 +91,12 @@ def _star(graph: csr_array) -> LowerBound:
     return best
 
 
-def _independent_set(graph: csr_array) -> LowerBound:
+def _independent_set(graph: csr_array, given: Any) -> LowerBound:
     nodes = _independent(graph, np.flatnonzero(np.diff(graph.indptr)))
+    batch = as_edge_set(given, 'edge_index').batch
+    if batch is not None and len(nodes) > 0:
+        owner = batch.cpu().numpy()[nodes]  # Only one graph's nodes count.
+        nodes = nodes[owner == np.bincount(owner).argmax()]
     return LowerBound((len(nodes) + 1) // 2, torch.from_numpy(nodes))
 
 
@@ -124,11 +128,12 @@ def independent_set_bound(
             or any graph that :func:`~pyg_cutoff_decoders.embed` takes.
         num_nodes (int, optional): The number of nodes. (default: :obj:`None`)
     """
-    return _independent_set(_adjacency(edge_index, num_nodes))
+    return _independent_set(_adjacency(edge_index, num_nodes), edge_index)
 
 
 def lower_bound(edge_index: Any, num_nodes: int | None = None) -> LowerBound:
     r"""The stronger of :func:`star_bound` and :func:`independent_set_bound`.
+    For a :class:`~torch_geometric.data.Batch` it is that of the hardest graph.
 
     Args:
         edge_index (torch.Tensor or Data): The edges, of shape :obj:`[2, E]`,
@@ -136,7 +141,7 @@ def lower_bound(edge_index: Any, num_nodes: int | None = None) -> LowerBound:
         num_nodes (int, optional): The number of nodes. (default: :obj:`None`)
     """
     graph = _adjacency(edge_index, num_nodes)
-    found = _independent_set(graph), _star(graph)
+    found = _independent_set(graph, edge_index), _star(graph)
     return max(found, key=lambda bound: bound.channels)
 
 

@@ -1,5 +1,6 @@
 """From a graph as it is given to the search, and back."""
 
+import math
 from time import monotonic
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from ..edges.edge_set import as_edge_set
 from ..edges.keys import sort_
 from ..edges.undirected import read_graph
 from ..inputs.checks import check_count, check_number, check_width
@@ -46,7 +48,8 @@ def embed(
     Args:
         edge_index (torch.Tensor or Data): The graph, as edges of shape
             :obj:`[2, E]`, a sparse matrix or a
-            :class:`~torch_geometric.data.Data`. Directions are ignored.
+            :class:`~torch_geometric.data.Data`. Each edge stands for both
+            directions. A graph that says it is directed is refused.
         num_nodes (int, optional): The number of nodes. (default: what the
             graph states, or its largest index plus one)
         channels (int, optional): The width of the result. If set to
@@ -56,7 +59,9 @@ def embed(
         seed (int, optional): The seed of the starts. Torch's own generator is
             left alone. (default: :obj:`0`)
         start (GraphEmbedding, optional): An earlier result to go on from. It
-            may be of a slightly different graph on the same nodes.
+            may be of a slightly different graph on the same nodes. Unless it
+            needs more than :obj:`channels`, the result is never worse. To
+            promise that, its wrong pairs are counted even past the limit.
             (default: :obj:`None`)
         progress (bool, optional): Shows the width and the wrong pairs.
             (default: in a terminal or a notebook)
@@ -66,6 +71,13 @@ def embed(
         channels = check_width(channels, 'channels')
     seed = check_count(seed, 'seed', 0)
     edges, n = read_graph(edge_index, num_nodes)
+    if as_edge_set(edge_index, 'edge_index').directed:
+        raise ValueError(
+            f"'edge_index' must be undirected, as an embedding cannot tell an "
+            f'arc from its reverse (got a directed '
+            f"'{type(edge_index).__name__}'); pass 'graph.to_undirected()', "
+            f"or 'EdgeSet(graph, directed=False)'"
+        )
     if n * (channels or 1) > MAX_VALUES:
         raise ValueError(
             f"'channels' times the {n:,} nodes must be at most "
@@ -93,23 +105,44 @@ def embed(
         bar.update()
 
     nodes, edges = _by_degree(edges.to(workplace(home)))
-    search = Search(Problem(edges, len(nodes), tick), channels, seed, show)
+    problem = Problem(edges, len(nodes), tick)
+    search = Search(problem, channels, seed, show)
+    given, first = _resumed(start, nodes, edges)
+    if given is not None and given.width > (channels or math.inf):
+        given = None
+    counted = None
     hide = None if progress is None else not progress
     with tqdm(bar_format='{desc} [{elapsed}]', disable=hide) as bar:
         try:
+            if given is not None:
+                counted = problem.count_wrong(given)
             with torch.autocast(edges.device.type, enabled=False):
-                search.run(_resumed(start, nodes))
-            reason = 'stalled' if search.best[0] else 'exact'
+                search.run(first)
+            reason = ''
         except _OutOfTime:
             reason = 'time_limit'
         except KeyboardInterrupt:
             reason = 'interrupted'
 
-    wrong, (found, sign) = search.best
-    # Columns of zeros go first, as positive channels. They change no logit.
-    z = _zeros(n, channels or len(sign), home)
-    z[nodes, -len(sign) :] = found.to(home)
-    return GraphEmbedding(z, int((sign < 0).sum()), wrong, reason)
+    wrong, best = search.best
+    if given is not None:
+        counted = problem.count_wrong(given) if counted is None else counted
+        if (counted, given.width) <= (wrong, best.width):
+            wrong, best = counted, given
+
+    def spread(point: Point, width: int) -> Tensor:
+        # Columns of zeros go first, as positive channels that add nothing.
+        z = _zeros(n, width, home)
+        z[nodes, -point.width :] = point.z.to(home)
+        return z
+
+    z, negative = spread(best, channels or best.width), (best.sign < 0).sum()
+    ending = reason or ('stalled' if wrong else 'exact')
+    result = GraphEmbedding(z, int(negative), wrong, ending)
+    last = getattr(search.fit, 'point', first)
+    if reason and last is not None:
+        vars(result)['_pending'] = spread(last, last.width), last.sign
+    return result
 
 
 def _check_start(start: Any, n: int) -> None:
@@ -128,13 +161,31 @@ def _check_start(start: Any, n: int) -> None:
         )
 
 
-def _resumed(start: GraphEmbedding | None, nodes: Tensor) -> Point | None:
+def _resumed(
+    start: GraphEmbedding | None, nodes: Tensor, edges: Tensor
+) -> tuple[Point | None, Point | None]:
+    """Returns ``start`` in float32, and the point to go on from."""
     if start is None:
-        return None
-    z = start.z.detach().to(nodes.device)[nodes].float()
+        return None, None
+    given = first = None
+    z = start.z.detach().to(nodes.device)[nodes].double()
     used = z.any(dim=0)  # A column of zeros is padding, and would never move.
-    sign = start.decoder.weight.to(z)
-    return Point(z[:, used], sign[used]) if used.any() else None
+    if used.any():
+        z, sign = z[:, used], start.decoder.weight.to(z)[used]
+        # The fit asks for margins of 1, so it starts with a typical edge at a
+        # logit of that size. Powers of two change no sign, even by rounding.
+        power = math.frexp(z.abs().max())[1]
+        unit = z * 2.0 ** -(power // 2) * 2.0 ** (power // 2 - power)
+        i, j = edges[:, :: 1 + edges.size(1) // 10_000]
+        logits = (unit[i] * sign * unit[j]).sum(dim=1).abs()
+        typical = max(float(logits[logits > 0].median().nan_to_num(1)), 1e-30)
+        unit *= 2.0 ** -math.floor(math.log(typical, 4))
+        first = Point(unit.float(), sign.float())
+        given = first._replace(z=z.float()) if abs(power) < 40 else first
+    if start._pending is not None:
+        z, sign = (x.to(nodes.device) for x in start._pending)
+        first = Point(z[nodes], sign)
+    return given, first
 
 
 def _zeros(n: int, width: int, device: torch.device) -> Tensor:

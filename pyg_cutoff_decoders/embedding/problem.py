@@ -1,19 +1,15 @@
 """A graph to embed, and points at which to look at it."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..edges.keys import union
-from ..kernels.pairs import Pairs
 from ..ops.backend import run_kernel
+from ..ops.scan import Scan
 from ..pairs.space import PairSpace
-
-#: From this many nodes a scan costs more than the rest of a round.
-LARGE = 100_000
 
 
 class Point(NamedTuple):
@@ -44,15 +40,15 @@ class Problem:
         self.space = PairSpace(edges.new_empty(num_nodes, 0), None, None, True)
         self.keys = self.space.key(*edges)
         self.non_edges = self.space.pairs(self.keys)
-        self.backend, self.large = backend, num_nodes >= LARGE
+        self.backend = backend
         #: How many non-edges a scan finds for each node.
         self.room = min(num_nodes, 12 + edges.size(1) // num_nodes)
 
-    @cached_property
-    def non_neighbours(self) -> Pairs:
-        """The non-edges, each in the rows of both of its ends."""
-        space = PairSpace(self.edges.new_empty(self.n, 0), None, None, False)
-        return space.pairs(union(self.keys, space.key(*self.edges.flip(0))))
+    def count_wrong(self, point: Point) -> int:
+        """Counts the wrong pairs in float64, without a ``tick``."""
+        z = point.z.double()
+        scan = Scan(z * point.sign, z, self.non_edges, self.backend)
+        return int(scan.tally(0.0).sum() + (scan.logits(self.keys) <= 0).sum())
 
     def steps(
         self, index: Tensor, z: Tensor

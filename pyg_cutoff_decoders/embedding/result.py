@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import Tensor
 
@@ -36,6 +36,10 @@ class GraphEmbedding:
     #: or without success. After :obj:`"time_limit"` or :obj:`"interrupted"`
     #: the embedding may be exact too, though a narrower one was being sought.
     stop_reason: str
+
+    # Where an unfinished search stood, as a `z` and its signs. Its way leads
+    # through points with more wrong pairs than this one, and goes on there.
+    _pending: ClassVar[tuple[Tensor, Tensor] | None] = None
 
     @property
     def channels(self) -> int:
@@ -75,6 +79,8 @@ class GraphEmbedding:
                 f'(got {content})'
             )
         content['z'] = self.z.detach().to('cpu', copy=True)
+        if self._pending is not None:
+            content['pending'] = [x.cpu() for x in self._pending]
         _FORMAT.write(path, content)
 
     @classmethod
@@ -92,7 +98,10 @@ class GraphEmbedding:
         if not _is_whole(saved):
             raise _FORMAT.refusal(path, 'has missing or wrong fields')
         saved['z'] = saved['z'].to(device)
-        return cls(**{name: saved[name] for name in _FIELDS})
+        loaded = cls(**{name: saved[name] for name in _FIELDS})
+        if 'pending' in saved:
+            vars(loaded)['_pending'] = tuple(saved['pending'])
+        return loaded
 
     def __repr__(self) -> str:
         return (
@@ -111,4 +120,12 @@ def _is_whole(saved: dict[str, Any]) -> bool:
         and saved['z'].is_floating_point()
         and 0 <= saved['negative_channels'] <= saved['z'].size(1)
         and saved['wrong_pairs'] >= 0
+        and ('pending' not in saved or _fits(saved['pending'], saved['z']))
     )
+
+
+def _fits(pending: Any, z: Tensor) -> bool:
+    match pending:
+        case [Tensor() as point, Tensor() as sign]:
+            return sign.dim() == 1 and point.shape == (len(z), len(sign))
+    return False

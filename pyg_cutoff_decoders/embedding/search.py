@@ -5,14 +5,10 @@ from collections.abc import Callable, Iterator
 
 import torch
 
-from . import starts
+from . import large, starts
 from .problem import Point, Problem
 from .solver import Fit
 
-#: Glances follow a scan that saw this many wrong pairs for each node.
-GLANCE = 4
-#: The most times that a fit is mended between two scans.
-MENDS = 4
 #: One channel in this many is kept negative, however weak.
 SPARE = 6
 
@@ -37,7 +33,8 @@ class Search:
         show: Callable[[int, int], None],
     ) -> None:
         self.problem, self.channels, self.show = problem, channels, show
-        self.fit = Fit(problem, seed)
+        kind = large.LargeFit if problem.n >= large.LARGE else Fit
+        self.fit = kind(problem, seed)
         self.rng = self.fit.rng
         zeros = problem.edges.new_zeros(problem.n, 1, dtype=torch.float32)
         #: The fewest wrong pairs, then the narrowest point. Always true.
@@ -124,24 +121,7 @@ class Search:
             near = record <= 4 + self.problem.edges.size(1) / 100
             if since >= (25 if near else 8):
                 return wrong == 0
-            fit.improve()
-            if self.problem.large:
-                self._between_scans(wrong)
-
-    def _between_scans(self, wrong: int) -> None:
-        # The wrong pairs of a start are near each other. Later ones are
-        # anywhere, but have an end among the nodes that moved farthest.
-        fit = self.fit
-        if wrong > GLANCE * self.problem.n:
-            for _ in range(2):
-                self.show(fit.point.width, fit.glance())
-                fit.improve()
-            return
-        for _ in range(MENDS):
-            self.show(fit.point.width, seen := fit.follow())
-            fit.mend()
-            if seen == 0:
-                return
+            fit.advance(wrong, self.show)
 
     def _offer(self, seen: int) -> None:
         point, best = self.fit.point, (self.best[0], self.best[1].width)

@@ -4,18 +4,15 @@ A round scans all pairs for the non-edges that are nearly wrong, and then
 minimises a squared hinge over those and the edges.
 """
 
-import math
 from collections.abc import Callable
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ..edges.keys import encode, union
 from ..ops.lbfgs import minimize
 from ..ops.scan import Scan
 from . import guesses
-from .moves import Shifts, Turns
 from .problem import Point, Problem
 
 # The hinge asks each pair for a margin of 1. Non-edges above this are watched.
@@ -27,21 +24,26 @@ LINGER = 3
 STEPS, EARLY_STEPS, EARLY_ROUNDS = 40, 25, 5
 # A fit goes on until the signs are this clear, so that they hold in float32.
 CLEARANCE = 0.01
-# Mending frees the nodes of the pairs that have a smaller margin than this.
-LOOSE = 0.3
-# The share of the nodes that is followed. Once a fit has settled, the few that
-# moved farthest are in nearly all of the pairs that went wrong unwatched.
-MOVERS = 0.04
-# The first fit of a large graph gives all rows one length. That grows by this
-# factor each round, up to a limit, so that ever fewer pairs are within the
-# margin. Past its first rounds, a row moves by a share of its length at most.
-GROWTH, RADIUS, REACH = 1.25, 24.0, 0.12
+
+
+class Shifts:
+    """How the variables of a minimisation move the nodes: row ``i`` goes from
+    ``start[i]`` by ``scale[i]`` times its variables."""
+
+    def __init__(self, start: Tensor, scale: Tensor) -> None:
+        self.start, self.scale = start, scale
+
+    def place(self, u: Tensor) -> Tensor:
+        return torch.addcmul(self.start, u.view_as(self.start), self.scale)
+
+    def pull_back(self, grad: Tensor) -> Tensor:
+        """From the gradient for the rows last placed, which is overwritten,
+        to that for their variables."""
+        return grad.mul_(self.scale).view(-1)
 
 
 class Fit:
-    """Call :meth:`restart`, then :meth:`scan` and :meth:`improve` in turn. A
-    :meth:`glance` may stand in for a later scan, and :meth:`follow` and
-    :meth:`mend` for a whole round."""
+    """Call :meth:`restart`, then :meth:`scan` and :meth:`advance` in turn."""
 
     def __init__(self, problem: Problem, seed: int = 0) -> None:
         self.problem, self.rng = (
@@ -60,8 +62,6 @@ class Fit:
         self.rounds, self.fresh = 0, len(self.keys) == 0
         #: The weight of a term that keeps nodes near where they were scanned.
         self.proximity = 0.02 if self.fresh else 0.003
-        #: The length of all rows, or 0 while each has its own.
-        self.radius = 0.0
         #: What is added to the margin of each edge, then of each watched pair.
         self.shift = start.z.new_zeros(
             self.problem.edges.size(1) + len(self.keys)
@@ -93,23 +93,6 @@ class Fit:
         self._found, self._crowded = union(*found), torch.cat(crowded)
         self._scanned = z
         return wrong, least > CLEARANCE
-
-    def glance(self) -> int:
-        """The wrong non-edges that it saw, among a tenth of the pairs."""
-        args = self.problem, self.point, WATCH, self.rng
-        self._found, wrong = guesses.by_clusters(*args)
-        return wrong
-
-    def follow(self) -> int:
-        """The wrong non-edges that it saw, at the nodes that have moved
-        farthest since they were last scanned."""
-        z, count = self.point.z, math.ceil(MOVERS * self.problem.n)
-        turned = (F.normalize(z) - F.normalize(self._scanned)).norm(dim=1)
-        rows = turned.topk(count).indices.sort().values
-        self._scanned = self._scanned.index_copy(0, rows, z[rows])
-        args = self.problem, self.point, WATCH, rows
-        self._found, wrong = guesses.by_nodes(*args)
-        return wrong
 
     def unseen(self) -> int:
         """The wrong pairs for which the last scan had no room."""
@@ -165,8 +148,7 @@ class Fit:
             known = int(wrong[old].sum())
             rash = count > 3 * known + problem.n / 20
             self.proximity *= 3 if rash else 0.5
-            # The more nodes there are, the more unwatched pairs a move breaks.
-            least = 0.012 if self.radius else 1e-4 * max(1, problem.n / 20_000)
+            least = self._least_proximity()
             self.proximity = min(max(self.proximity, least), 0.1)
 
         slack, count = (margins - self.shift)[edges:], len(self.keys)
@@ -182,32 +164,18 @@ class Fit:
         """Moves all nodes."""
         watched = self._watch()
         self.rounds += 1
-        if self.rounds == 1 and self.fresh and self.problem.large:
-            lengths = self.point.z.norm(dim=1)
-            if lengths.min() > 1e-6:  # A row of zeros has no direction.
-                self._resize(float(lengths.median()))
         self._minimize(*watched, 1 + self.shift)
-        if self.radius:
-            self._resize(min(GROWTH * self.radius, RADIUS))
 
-    def _resize(self, radius: float) -> None:
-        self.radius, (z, sign) = radius, self.point
-        self.point = Point(radius * F.normalize(z), sign)
+    def advance(self, wrong: int, show: Callable[[int, int], None]) -> None:
+        """Does the work between two scans. The last saw ``wrong`` pairs."""
+        self.improve()
 
-    def mend(self) -> None:
-        """Moves only the nodes of pairs that are wrong, or nearly."""
-        index, label, margins, old = self._merge()
-        wrong = margins < CLEARANCE
-        again = old[wrong[old]]
-        self.shift[again] = self._raised(int(wrong.sum()))[again]
-        free = torch.zeros_like(self.problem.space.rows, dtype=torch.bool)
-        free[index[:, margins < LOOSE]] = True
-        at = (free[index[0]] | free[index[1]]).nonzero()[:, 0]
-        if len(at) > 0:
-            self._minimize(
-                index[:, at], label[at], margins[at], 1 + self.shift[at],
-                free.nonzero()[:, 0],
-            )  # fmt: skip
+    def _least_proximity(self) -> float:
+        # The more nodes there are, the more unwatched pairs a move breaks.
+        return 1e-4 * max(1, self.problem.n / 20_000)
+
+    def _moves(self, start: Tensor, scale: Tensor) -> Shifts:
+        return Shifts(start, scale)
 
     def _minimize(
         self,
@@ -220,10 +188,7 @@ class Fit:
         problem, (z, sign) = self.problem, self.point
         problem.tick()
         scale = _step_sizes(z, index[:, margins < wanted + 0.5])[rows]
-        moves, moved = Shifts(z[rows], scale), Point(z.clone(), sign)
-        if self.radius:
-            reach = REACH * self.radius if self.radius > 4 else math.inf
-            moves = Turns(moves.start, scale, self.radius, reach)
+        moves, moved = self._moves(z[rows], scale), Point(z.clone(), sign)
 
         def objective(u: Tensor) -> tuple[float, Callable[[], Tensor]]:
             moved.z[rows] = moves.place(u)

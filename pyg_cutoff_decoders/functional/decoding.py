@@ -6,9 +6,11 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import InnerProductDecoder
 
-from ..inputs.checks import check_count, check_number
+from ..inputs.checks import as_indices, check_count, check_number
 from ..inputs.embeddings import Embedding
 from ..ops.scan import probabilities
+from ..pairs.space import PairSpace
+from .arguments import reader_for
 from .exact_matrix import ExactMatrix
 from .logit_matrix import LogitMatrix
 
@@ -20,13 +22,29 @@ def _too_many(max_edges: float, remedy: str) -> ValueError:
     )
 
 
+def _read_counts(num_edges: Any, space: PairSpace) -> Tensor:
+    """Returns the number of pairs that each graph is to get."""
+    if not isinstance(num_edges, (list, tuple)):
+        if getattr(num_edges, 'ndim', 0) == 0:
+            count = min(check_count(num_edges, 'num_edges', 0), 2**62)
+            return space.rows.new_full([space.num_graphs], count)
+    counts = as_indices(num_edges, 'num_edges', space.home).to(space.device)
+    if counts.shape != (space.num_graphs,) or (counts < 0).any():
+        raise ValueError(
+            f"'num_edges' must be a number of at least 0, or one for each of "
+            f"the {space.num_graphs} graphs of 'batch' (got {counts}, of "
+            f'shape {list(counts.shape)})'
+        )
+    return counts
+
+
 @torch.compiler.disable
 def decode_edges(
     decoder: InnerProductDecoder,
     z: Embedding,
     *,
     logit_threshold: float = 0.0,
-    num_edges: int | None = None,
+    num_edges: int | Tensor | None = None,
     exclude: Any = None,
     batch: Any = None,
     max_edges: int = 10**8,
@@ -43,12 +61,14 @@ def decode_edges(
         z (torch.Tensor): The embeddings, of shape :obj:`[N, channels]`.
         logit_threshold (float, optional): A pair is an edge when its logit is
             above this. (default: :obj:`0.0`)
-        num_edges (int, optional): Takes the best this many pairs instead,
-            with ties to the lower indices. Under a symmetric decoder a pair
-            is two columns. With :obj:`batch`, each graph gets this many.
+        num_edges (int or torch.Tensor, optional): Takes the best this many
+            pairs instead, with ties to the lower indices. Under a symmetric
+            decoder a pair is two columns. With :obj:`batch`, it is a number
+            for all graphs, or one for each, of shape :obj:`[num_graphs]`.
             (default: :obj:`None`)
         exclude (torch.Tensor, optional): Pairs never to predict, such as the
-            known edges. (default: :obj:`None`)
+            known edges. Without it, even the edges of a graph that the
+            decoder holds can be predicted. (default: :obj:`None`)
         batch (torch.Tensor, optional): The graph of each node.
             (default: :obj:`None`)
         max_edges (int, optional): Raises a :class:`ValueError` rather than
@@ -63,7 +83,9 @@ def decode_edges(
     """
     threshold = check_number(logit_threshold, 'logit_threshold')
     limit = check_number(max_edges, 'max_edges', 0)
-    matrix = LogitMatrix(decoder, z, batch, backend)
+    reader = reader_for(decoder)
+    exclude = reader.optional(exclude, 'exclude')
+    matrix = LogitMatrix(decoder, z, batch, backend, reader.graphs)
     space = matrix.space
     excluded = space.keys(exclude, 'exclude')
     pairs = space.pairs(excluded)
@@ -76,11 +98,11 @@ def decode_edges(
                 limit, "pass 'num_edges' or a higher 'logit_threshold'"
             )
     else:
-        count = min(check_count(num_edges, 'num_edges', 0), 2**62)
+        count = _read_counts(num_edges, space)
         if threshold != 0:
             raise ValueError(
-                f"Pass either 'num_edges' or 'logit_threshold' (got {count} "
-                f'and {threshold})'
+                f"Pass either 'num_edges' or 'logit_threshold' (got "
+                f'{num_edges} and {threshold})'
             )
         available = space.num_pairs() - space.sizes(excluded)
         if int(available.clamp(max=count).sum()) > room:
@@ -136,7 +158,8 @@ def sample_edges(
             "'either_direction' needs one set of nodes, but 'z' is bipartite, "
             'where a pair has one direction; leave it out'
         )
-    space.unordered |= bool(either_direction)
+    if either_direction:
+        space.unordered = space.undirected = True
     pairs = space.pairs(space.rows[:0])
     scan = ExactMatrix(matrix).scan(pairs)
     left, right = scan.left, scan.right

@@ -1,8 +1,7 @@
 """How well a model draws its graph."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -15,6 +14,7 @@ from ..inputs.embeddings import Embedding
 from ..kernels.torch_backend.scan import exact_logits
 from ..ops.scan import Scan, probabilities
 from ..pairs.space import PairSpace
+from .arguments import reader_for
 from .exact_matrix import ExactMatrix
 from .logit_matrix import LogitMatrix
 
@@ -22,7 +22,7 @@ from .logit_matrix import LogitMatrix
 @dataclass
 class ReconstructionReport:
     r"""A decoded graph against the true one, in Python numbers. A ratio of
-    0/0 is 1."""
+    0/0 is 1, but predicting none of a graph's edges has a precision of 0."""
 
     #: Edges that were predicted.
     true_positives: int
@@ -42,9 +42,11 @@ class ReconstructionReport:
     exact: bool
     #: The mean of :math:`(A_{ij} - \sigma(\mathrm{logit}))^2` over the pairs.
     #: It takes a slower sweep, which runs in this process when it is first
-    #: read. Until then the report holds a copy of the factors.
+    #: read. For that, the report holds a copy of the factors.
     distance: float = field(
-        default=cached_property(lambda self: self._distance()),  # type: ignore[assignment]
+        default=cached_property(
+            lambda self: self._later.distance(self._graph)
+        ),  # type: ignore[assignment]
         init=False,
         repr=False,
         compare=False,
@@ -54,44 +56,84 @@ class ReconstructionReport:
         default=None, repr=False
     )
 
+    @cached_property
+    def per_node(self) -> Tensor | tuple[Tensor, Tensor]:
+        r"""The wrong pairs that each node is an end of, of shape :obj:`[N]`.
+        A bipartite graph has a pair, for its sources and its destinations.
+        It takes another sweep, which runs when it is first read."""
+        return vars(self)['_later'].per_node(vars(self)['_graph'])
+
 
 def _report(
-    hits: int, false: int, missed: int, distance: Callable[[], float]
+    counts: list[int], later: '_Later', graph: int | None
 ) -> ReconstructionReport:
     def share(part: int, rest: int) -> float:
         return part / (part + rest) if rest else 1.0
 
+    hits, false, missed = counts
     wrong = false + missed
-    ratios = share(hits, false), share(hits, missed), share(2 * hits, wrong)
+    precision = share(hits, false) if hits or not missed else 0.0
+    ratios = precision, share(hits, missed), share(2 * hits, wrong)
     report = ReconstructionReport(
         hits, false, missed, wrong, *ratios, not wrong
     )
-    vars(report)['_distance'] = distance
+    vars(report).update(_later=later, _graph=graph)
     return report
 
 
-class _Distances:
-    """Every graph's squared error, from one sweep on first use."""
+@dataclass
+class _Later:
+    """The figures that take a further sweep, which serves all graphs. A
+    ``graph`` of ``None`` stands for all of them."""
 
-    def __init__(
-        self, scan: Scan, space: PairSpace, edges: Tensor, counts: Tensor
-    ) -> None:
-        self.inputs = scan.left, scan.right, scan.pairs, space, edges
-        self.counts, self.progress = counts.tolist(), scan.progress
+    scan: Scan
+    space: PairSpace
+    threshold: float
+    edges: Tensor
+    #: Which of the edges were predicted.
+    hit: Tensor
+    #: The false edges in each row.
+    false: Tensor
+    #: The pairs of each graph that count.
+    num_pairs: Tensor
 
     @cached_property
-    def squares(self) -> list[float]:
-        left, right, non_edges, space, edges = self.inputs
-        i, j = space.split(edges)
+    def squares(self) -> Tensor:
+        scan, (i, j) = self.scan, self.space.split(self.edges)
+        left, right = scan.left, scan.right
         misses = (-exact_logits(left, right, i, j)).sigmoid().square()
         rows = left.new_zeros(len(left)).index_add_(0, i, misses)
-        for top, _, p in probabilities(left, right, non_edges, self.progress):
+        for top, _, p in probabilities(left, right, scan.pairs, scan.progress):
             rows[top : top + len(p)] += p.square_().sum(dim=1)
-        del self.inputs
-        return space.per_graph(rows).tolist()
+        return self.space.per_graph(rows)
 
-    def mean(self, graphs: slice) -> float:
-        return sum(self.squares[graphs]) / max(1, sum(self.counts[graphs]))
+    def distance(self, graph: int | None) -> float:
+        at = slice(None) if graph is None else graph
+        count = max(1, int(self.num_pairs[at].sum()))
+        return float(self.squares[at].sum()) / count
+
+    @cached_property
+    def wrong(self) -> list[Tensor]:
+        """The wrong pairs at each position, for each set of nodes."""
+        scan, (i, j) = self.scan, self.space.split(self.edges[~self.hit])
+        pairs = scan.pairs.transpose(len(scan.right))
+        options = scan.columns.backend, scan.progress
+        columns = Scan(scan.right, scan.left, pairs, *options)
+        a = self.false + i.bincount(minlength=len(scan.left))
+        b = columns.tally(self.threshold)
+        b = b + j.bincount(minlength=len(b))
+        return [a, b] if self.space.bipartite else [a + b]
+
+    def per_node(self, graph: int | None) -> Any:
+        space, found = self.space, []
+        sides = (space.src, space.row_ptr), (space.dst, space.col_ptr)
+        for wrong, (side, ptr) in zip(self.wrong, sides, strict=False):
+            if graph is not None:
+                wrong = wrong[ptr[graph] : ptr[graph + 1]]
+            elif side.order is not None:
+                wrong = wrong[side.inverse]
+            found.append(wrong.to(space.home, copy=True))
+        return tuple(found) if space.bipartite else found[0]
 
 
 @torch.compiler.disable
@@ -116,7 +158,8 @@ def reconstruction_report(
     Args:
         decoder (FactorDecoder or InnerProductDecoder): The decoder.
         z (torch.Tensor): The embeddings, of shape :obj:`[N, channels]`.
-        edge_index (torch.Tensor): The true edges, of shape :obj:`[2, E]`.
+        edge_index (torch.Tensor or Data): The true edges, of shape
+            :obj:`[2, E]`.
         logit_threshold (float, optional): A pair is predicted when its logit
             is above this. (default: :obj:`0.0`)
         exclude (torch.Tensor, optional): Pairs to leave out.
@@ -132,25 +175,28 @@ def reconstruction_report(
         backend (str, optional): The kernels. (default: :obj:`"auto"`)
     """
     threshold = check_number(logit_threshold, 'logit_threshold')
-    matrix = LogitMatrix(decoder, z, batch, backend)
+    reader = reader_for(decoder)
+    graph = reader.edges(edge_index, 'edge_index')
+    exclude = reader.optional(exclude, 'exclude')
+    matrix = LogitMatrix(decoder, z, batch, backend, reader.graphs)
     space = matrix.space
     matrix.refuse_sparse('reconstruction_report')
     excluded = space.keys(exclude, 'exclude')
-    edges = difference(space.keys(edge_index, 'edge_index'), excluded)
+    edges = difference(space.keys(space.liked(graph), 'edge_index'), excluded)
     non_edges = space.pairs(union(edges, excluded))
     scan = ExactMatrix(matrix, progress).scan(non_edges)
 
-    false = space.per_graph(scan.tally(threshold, group))
-    hits = space.sizes(edges[scan.logits(edges) > threshold])
-    counts = torch.stack([hits, false, space.sizes(edges) - hits], dim=1)
+    false, hit = scan.tally(threshold, group), scan.logits(edges) > threshold
+    hits, missed = space.sizes(edges[hit]), space.sizes(edges[~hit])
+    counts = torch.stack([hits, space.per_graph(false), missed], dim=1)
     num_pairs = space.num_pairs() - space.sizes(excluded)
-    distance = _Distances(scan, space, edges, num_pairs).mean
+    # A new scan holds neither the kernel's copy of the factors nor a decoder.
+    scan = Scan(scan.left, scan.right, non_edges, matrix.backend, progress)
+    later = _Later(scan, space, threshold, edges, hit, false, num_pairs)
 
-    a, b, c = counts.sum(dim=0).tolist()
-    report = _report(a, b, c, partial(distance, slice(None)))
+    report = _report(counts.sum(dim=0).tolist(), later, None)
     if space.batched:
         report.per_graph = [
-            _report(a, b, c, partial(distance, slice(g, g + 1)))
-            for g, (a, b, c) in enumerate(counts.tolist())
+            _report(own, later, g) for g, own in enumerate(counts.tolist())
         ]
     return report

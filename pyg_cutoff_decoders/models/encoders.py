@@ -10,7 +10,7 @@ from torch_geometric.nn.inits import reset
 from torch_geometric.utils import scatter
 
 from ..decoders.multi_pivot import block_widths
-from ..edges.containers import read_edges
+from ..edges.edge_set import as_edge_set
 from ..edges.keys import decode, encode, union
 from ..inputs.checks import check_count, check_width
 from ..inputs.indices import MAX_NODES
@@ -104,7 +104,9 @@ class GCNEncoder(Module):
         h: Tensor = self.weight_in
         h = h if x is None else x.to(h.dtype) @ h
         n = len(h)
-        i, j = read_edges(edge_index, 'edge_index', n, n, h)
+        graph = as_edge_set(edge_index, 'edge_index').without_dislikes(False)
+        graph.check_direction('edge_index')
+        i, j = graph.index_within('edge_index', n, n, h.device)
         keys = union(encode(j, i, n)[i != j])
         index, weight = torch.stack(decode(keys, n)[::-1]), None
         if self.normalize:

@@ -21,6 +21,7 @@ from ..functional.all_pairs import all_pairs_loss
 from ..functional.report import ReconstructionReport, reconstruction_report
 from ..inputs.checks import check_count, check_number, warn
 
+#: The largest norm of the gradient of a loader's batch.
 CLIP = 0.01
 
 
@@ -244,6 +245,6 @@ def _warn_if_inseparable(model: GAE, graphs: Data) -> bool:
         f'No exact reconstruction is possible: no message passing can tell '
         f'the nodes {j} and {k}{where} apart, but only one of them is joined '
         f"to node {i}. Apply 'transforms.AddNodePositions' to the data; "
-        f"'bounds.inseparable_pairs' lists the pairs that stay wrong without it"
+        f"'bounds.inseparable_pairs' lists the pairs that now stay wrong"
     )
     return True

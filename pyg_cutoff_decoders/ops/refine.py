@@ -10,6 +10,7 @@ from torch import Tensor
 from ..inputs.indices import read_batch
 from .backend import is_transformed
 from .factors import full_dtype
+from .groups import graph_tiles, to_tiles
 
 
 def refine(
@@ -26,39 +27,26 @@ def refine(
     z, w1, w3 = z.to(dtype), w1.to(dtype), w3.to(dtype)
     place: Tensor | None = None
     owner: Tensor | None = None
+    size = 0
     if batch is not None:
         if not torch.jit.is_scripting():
             batch = read_batch(batch, 'batch', z)
-        place, owner = _tiles(batch)
-    zs, ones = _cut(z, place, owner), _cut(z.new_ones([n, 1]), place, owner)
-    xs = None if x is None else _cut(x, place, owner)
+        place, graph, size = graph_tiles(batch)
+        owner = torch.searchsorted(graph, graph)  # A graph's first tile.
+    zs = _cut(z, place, owner, size)
+    ones = _cut(z.new_ones([n, 1]), place, owner, size)
+    xs = None if x is None else _cut(x, place, owner, size)
     for _ in range(rounds):
         zs = _round(zs, xs, ones, owner, w1, w3, mix)
     z = torch.cat(zs, dim=1)
     return z.squeeze(0) if place is None else z[place[0], place[1]]
 
 
-def _tile() -> int:
-    return 16  # TorchScript cannot read a global.
-
-
-def _tiles(batch: Tensor) -> tuple[Tensor, Tensor]:
-    # Pads each graph to whole tiles, so that one batched product serves graphs
-    # of any sizes. Returns each node's tile and row, and each tile's graph.
-    graph, order = batch.sort(stable=True)
-    rank = torch.arange(graph.size(0), device=graph.device)
-    rank = rank - torch.searchsorted(graph, graph)
-    opens = rank % _tile() == 0
-    place = torch.stack([opens.cumsum(0) - 1, rank % _tile()])
-    return place[:, order.argsort()], (rank[opens] == 0).cumsum(0) - 1
-
-
 def _cut(
-    rows: Tensor, place: Tensor | None, owner: Tensor | None
+    rows: Tensor, place: Tensor | None, owner: Tensor | None, size: int
 ) -> list[Tensor]:
     if place is not None and owner is not None:
-        shape = [owner.size(0), _tile(), rows.size(1)]
-        return [rows.new_zeros(shape).index_put([place[0], place[1]], rows)]
+        return [to_tiles(rows, place, owner, size)]
     if not torch.jit.is_scripting():
         # A piece stays in the CPU's cache, and reuses the last one's memory.
         recorded = torch.compiler.is_compiling() or is_transformed(rows)
@@ -96,16 +84,20 @@ def _round(
         counts.append(ones[k].sum(dim=1, keepdim=True))
     total, count = _by_graph(sums, owner), _by_graph(counts, owner)
 
+    # Each tile has matrices of its own. Where the hidden layer is the narrower
+    # one, the weights are applied to the rows, which keeps those small.
+    narrow = not torch.jit.is_tracing() and w1.size(1) < w1.size(0)
     vs, of_z, of_x = [], [], []
     for k, z in enumerate(zs):
         degree = (z * total).sum(dim=2, keepdim=True) * scales[k] + count
         # A node's own entry is at least 1, which rounding must not undo.
         root = degree.clamp(min=0.5).rsqrt() * ones[k]
         vs.append(torch.cat([z * (scales[k] * root), root], dim=2))
-        of_z.append(vs[k].transpose(1, 2) @ z)
+        of_z.append(vs[k].transpose(1, 2) @ (z @ w1 if narrow else z))
         if xs is not None:
             of_x.append(vs[k].transpose(1, 2) @ xs[k])
-    messages = [_by_graph(of_z, owner) @ w1]
+    message = _by_graph(of_z, owner)
+    messages = [message if narrow else message @ w1]
     if xs is not None:
         messages.append(_by_graph(of_x, owner))
 
@@ -113,5 +105,10 @@ def _round(
     for v in vs:
         for message in messages:
             of_h.append(v.transpose(1, 2) @ (v @ message).relu_())
-    out = mix * _by_graph(of_h, owner) @ w3
-    return [torch.add(v @ out, zs[k], alpha=1 - mix) for k, v in enumerate(vs)]
+    out = mix * _by_graph(of_h, owner)
+    out = out if narrow else out @ w3
+    refined = []
+    for k, v in enumerate(vs):
+        step = (v @ out) @ w3 if narrow else v @ out
+        refined.append(torch.add(step, zs[k], alpha=1 - mix))
+    return refined

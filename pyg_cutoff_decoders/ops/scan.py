@@ -137,13 +137,14 @@ class Scan:
                 )
         return pieces
 
-    def best(self, count: int, graph: Tensor) -> Tensor:
-        """The keys of the ``count`` best pairs of each graph, ties to the
+    def best(self, count: Tensor, graph: Tensor) -> Tensor:
+        """The keys of the ``count[g]`` best pairs of each graph, ties to the
         lower key. ``graph`` is sorted, and has an entry for each row."""
         keys, logits = [graph[:0]], [self.left.new_empty(0)]
-        if count == 0 or len(graph) == 0:
+        if not count.any() or len(graph) == 0:
             return keys[0]
-        floors = self.left.new_full([int(graph[-1]) + 1], -torch.inf)
+        floors = self.left.new_full(count.shape, -torch.inf)
+        floors[count == 0] = torch.inf
 
         def cut() -> None:
             values, order = torch.cat(logits).sort(
@@ -153,8 +154,9 @@ class Scan:
             owner, order = graph[decode(found, self.m)[0]].sort(stable=True)
             rank = torch.arange(len(owner), device=owner.device)
             rank -= torch.searchsorted(owner, owner)
-            floors[owner[rank == count - 1]] = values[order[rank == count - 1]]
-            kept = order[rank < count]
+            last = rank == count[owner] - 1
+            floors[owner[last]] = values[order[last]]
+            kept = order[rank < count[owner]]
             keys[:], logits[:] = [found[kept]], [values[kept]]
 
         # Pairs are gathered until they double the list, which is then cut

@@ -1,0 +1,232 @@
+"""The squared error over all pairs, in linear time."""
+
+from functools import reduce
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.nn import InnerProductDecoder
+
+from ..edges.edge_set import EdgeSet
+from ..edges.keys import contains, difference, encode, union
+from ..inputs.embeddings import Embedding
+from ..kernels.pairs import Pairs
+from ..kernels.torch_backend.tiles import tiles
+from ..ops.edge import score_edges
+from ..ops.factors import Factors, check_factors
+from ..ops.groups import graph_tiles, to_tiles
+from ..pairs.space import NodeOrder, PairSpace
+from .arguments import reader_for
+from .logit_matrix import LogitMatrix
+
+#: A row whose error is below this share of the terms that it is the
+#: difference of has lost too many digits.
+CANCELLED = 1e-9
+#: The most pairs of such rows that are summed one by one instead.
+MAX_DIRECT = 2**28
+#: The rows of a piece, which keeps the temporaries small.
+PIECE = 2**14
+
+
+@torch.compiler.disable
+def squared_loss(
+    decoder: InnerProductDecoder,
+    z: Embedding,
+    edge_index: Any,
+    *,
+    edge_weight: Any = None,
+    batch: Any = None,
+    reduction: str = 'mean',
+    backend: str = 'auto',
+) -> Tensor:
+    r"""The squared error of the logits against the adjacency matrix, over
+    every pair of nodes.
+
+    .. math::
+        \sum_{i \neq j} (A_{ij} - \mathrm{logit}(i, j))^2
+
+    Time and memory are linear in the nodes plus the edges: a row's sum of
+    squared logits comes from the Gram matrix of the decoder's factors, and
+    the edges correct it. That difference is taken in float64. Rows that fit
+    so well that it would lose their digits are summed pair by pair, up to
+    :math:`2^{28}` pairs. See :doc:`/conventions` for the shared arguments.
+
+    Args:
+        decoder (FactorDecoder or InnerProductDecoder): The decoder.
+        z (torch.Tensor): The embeddings, of shape :obj:`[N, channels]`.
+        edge_index (torch.Tensor or Data): The edges, of shape :obj:`[2, E]`.
+            A split stands for its labelled links.
+        edge_weight (torch.Tensor, optional): The target of each edge, of shape
+            :obj:`[E]` and of any sign. Repeats add up. An undirected edge
+            that is listed both ways gets the mean of the two.
+            (default: the graph's own weights, or 1 for each distinct edge)
+        batch (torch.Tensor, optional): The graph of each node.
+            (default: :obj:`None`)
+        reduction (str, optional): :obj:`"mean"` is the mean over a graph's
+            pairs, and then over the graphs. :obj:`"sum"` adds up the pairs,
+            each once under a symmetric decoder. :obj:`"node"` gives the sum of
+            each row of the matrix. (default: :obj:`"mean"`)
+        backend (str, optional): The kernels. (default: :obj:`"auto"`)
+
+    Returns:
+        A scalar, or with :obj:`reduction="node"` an error for each source, of
+        shape :obj:`[N]`. It is in float32, or float64 if :obj:`z` is.
+    """
+    if reduction not in ('mean', 'sum', 'node'):
+        raise ValueError(
+            f"'reduction' must be 'mean', 'sum' or 'node' (got {reduction!r})"
+        )
+    reader = reader_for(decoder)
+    links, known = reader.split(
+        edge_index, 'edge_index', edge_weight=edge_weight
+    )
+    matrix = LogitMatrix(decoder, z, batch, backend, reader.graphs)
+    matrix.refuse_sparse('squared_loss')
+    space = matrix.space
+    if known is not None and known.is_undirected():
+        links = links.replace(directed=False)
+    keys, target = space.prepared(
+        'targets', [links], lambda: _targets(space, links)
+    )
+    ignored = difference(space.keys(known, 'edge_index'), keys)
+    with torch.autocast(matrix.src.device.type, enabled=False):
+        structure = _in_float64(check_factors(matrix.structure()), space)
+        rows = _row_errors(structure, matrix, keys, target, ignored)
+    if reduction == 'node':
+        return matrix.result(rows[space.src.positions(space.rows)])
+    loss = space.per_graph(rows) / (2 if space.unordered else 1)
+    if reduction == 'mean':
+        loss = loss / space.num_pairs().clamp(min=1) / max(1, len(loss))
+    return matrix.result(loss.sum())
+
+
+def _targets(space: PairSpace, graph: EdgeSet) -> tuple[Tensor, Tensor | int]:
+    """Returns the keys of the edges, and the target of each."""
+    keys = space.keys(graph, 'edge_index')
+    if graph.edge_weight is None:
+        return keys, 1
+    graph = graph.owned('edge_index')  # This refuses a weight of NaN.
+    assert graph.edge_weight is not None
+    i, j = space.listed(graph, 'edge_index')
+    weight = graph.edge_weight.to(space.device).double()
+    if not space.bipartite:
+        i, j, weight = i[i != j], j[i != j], weight[i != j]
+    if space.mirrors(graph):
+        # Only an undirected list of events means both directions to add up.
+        if graph.directed is not False or graph.has_reverse().all():
+            arcs = union(encode(i, j, space.m))
+            weight = weight / (1 + contains(arcs, encode(j, i, space.m)))
+        if not space.unordered:
+            i, j = torch.cat([i, j]), torch.cat([j, i])
+            weight = weight.repeat(2)
+    at = torch.searchsorted(keys, space.key(i, j))
+    return keys, weight.new_zeros(len(keys)).index_add(0, at, weight)
+
+
+def _in_float64(factors: Factors, space: PairSpace) -> Factors:
+    """Returns the same logits from a left factor, a right factor and a weight
+    alone, in float64 and in order of graph. Equal factors are held once."""
+    left, right, weight, left_scale, right_scale, bias, cone = (
+        x if x is None else x.to(space.device) for x in factors
+    )
+    assert left is not None
+
+    def side(x: Tensor, scale: Tensor | None, order: NodeOrder) -> Tensor:
+        parts = [x] if scale is None else [x, scale[:, None]]
+        if cone is not None:
+            parts.append(x.norm(dim=1, keepdim=True, dtype=torch.float64))
+        if bias is not None:
+            parts.append(x.new_ones(len(x), 1))
+        return order.arrange(torch.cat(parts, dim=1).double())
+
+    weights = [left.new_ones(left.size(1)) if weight is None else weight]
+    weights += [] if left_scale is None else [left.new_ones(1)]
+    weights += [] if cone is None else [-cone[None]]
+    weights += [] if bias is None else [bias[None]]
+    if right is not None or right_scale is not None:
+        scale = left_scale if right_scale is None else right_scale
+        right = side(left if right is None else right, scale, space.dst)
+    weight = torch.cat([x.double() for x in weights])
+    return Factors(side(left, left_scale, space.src), right, weight)
+
+
+def _row_squares(factors: Factors, space: PairSpace) -> tuple[Tensor, Tensor]:
+    """Returns each row's sum of squared logits within its graph, and a bound
+    on the terms of that sum."""
+    left, right, weight = factors[:3]
+    assert weight is not None
+    if space.batched:
+        place, owner, size = graph_tiles(space.src.graph)
+        pieces = [to_tiles(left, place, owner, size)]
+        columns, graph = pieces[0], owner
+        if right is not None:
+            layout = graph_tiles(space.dst.graph)
+            columns, graph = to_tiles(right, *layout), layout[1]
+        gram = left.new_zeros(space.num_graphs, len(weight), len(weight))
+        gram = gram.index_add(0, graph, columns.mT @ columns)[owner]
+    else:
+        pieces = list(left.split(PIECE))
+        others = pieces if right is None else right.split(PIECE)
+        gram = reduce(Tensor.add, (x.T @ x for x in others))
+    gram = gram * weight.outer(weight)
+    squares = torch.cat([(x @ gram * x).sum(dim=-1) for x in pieces])
+    with torch.no_grad():
+        lengths = gram.diagonal(dim1=-2, dim2=-1).sqrt().unsqueeze(-1)
+        bound = torch.cat([x.abs() @ lengths for x in pieces])[..., 0].square()
+    if space.batched:
+        return squares[place[0], place[1]], bound[place[0], place[1]]
+    return squares, bound
+
+
+def _row_errors(
+    factors: Factors,
+    matrix: LogitMatrix,
+    keys: Tensor,
+    target: Tensor | int,
+    ignored: Tensor,
+) -> Tensor:
+    """Returns each row's squared error, without the ``ignored`` pairs."""
+    space = matrix.space
+    loops = space.rows[: 0 if space.bipartite else None]
+    listed = torch.cat([keys, ignored, encode(loops, loops, space.m)])
+    index = torch.stack(space.split(listed))
+    del listed
+    logits = score_edges(factors, index, matrix.backend)
+
+    def by_row(values: Tensor, count: int) -> Tensor:
+        # The first `count` pairs are no loops, so they may be in two rows.
+        rows = values.new_zeros(len(space.rows))
+        rows.index_add_(0, index[0, : len(values)], values)
+        if space.unordered:
+            rows.index_add_(0, index[1, :count], values[:count])
+        return rows
+
+    on_edges = by_row((logits[: len(keys)] - target).square(), len(keys))
+    squares, bound = _row_squares(factors, space)
+    others = squares - by_row(logits.square(), len(keys) + len(ignored))
+    with torch.no_grad():
+        exact = others.clamp(min=0)
+        rows = (others + on_edges < CANCELLED * bound).nonzero()[:, 0]
+        start, stop = space.columns(rows)
+        rows = rows[(stop - start).cumsum(0) <= MAX_DIRECT]
+        if len(rows) > 0:
+            exact[rows] = _direct_sums(factors, space, index, rows)
+    # The gradient cancels only half as many digits, and needs no such care.
+    return on_edges + exact + (others - others.detach())
+
+
+def _direct_sums(
+    factors: Factors, space: PairSpace, index: Tensor, rows: Tensor
+) -> Tensor:
+    """Sums the squared logits of ``rows``, over the pairs not in ``index``."""
+    left, right, weight = factors[:3]
+    assert weight is not None
+    left, right = left[rows] * weight, left if right is None else right
+    i, j = torch.cat([index, index.flip(0)], 1) if space.unordered else index
+    skipped = space.split(union(encode(i, j, space.m)))
+    pairs = Pairs.skipping(*space.columns(space.rows), *skipped).select(rows)
+    sums = left.new_zeros(len(rows))
+    for band, columns, live in tiles(pairs):
+        logits = left[band] @ right[columns].T
+        sums[band] += logits.where(live, 0).square_().sum(dim=1)
+    return sums
