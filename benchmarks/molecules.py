@@ -11,7 +11,7 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.datasets import TUDataset
 from torch_geometric.loader import DataLoader
 from torch_geometric.nn import GAE, InnerProductDecoder
-from torch_geometric.utils import to_undirected
+from torch_geometric.utils import to_dense_adj, to_undirected
 
 from examples import molecules as example
 from pyg_cutoff_decoders import (
@@ -64,6 +64,14 @@ def shuffled(data):
     return Data(data.x[order], order.argsort()[data.edge_index])
 
 
+def add_eigenvectors(data):
+    """Appends 16 eigenvectors of the Laplacian, or as many as there are."""
+    a = to_dense_adj(data.edge_index, max_num_nodes=data.num_nodes)[0]
+    vectors = torch.linalg.eigh(a.sum(dim=1).diag() - a)[1][:, 1:17]
+    vectors = F.pad(vectors * len(a) ** 0.5, (0, 16 - vectors.size(1)))
+    return Data(torch.cat([data.x, vectors], dim=1), data.edge_index)
+
+
 def share(flags):
     return flags.float().mean().item()
 
@@ -79,6 +87,7 @@ def autoencode(root, name, decoder, positions, seed):
             for data in TUDataset(root / 'TUDataset', 'ZINC_gt36')
         ]
     transform = AddNodePositions() if positions else lambda data: data
+    transform = add_eigenvectors if positions == 'Laplacian' else transform
     train = [transform(Data(data.x, data.edge_index)) for data in train]
     encoder = ResidualEncoder(train[0].num_features, 16)
     model, start = GAE(encoder, DECODERS[decoder]()), time.process_time()
@@ -138,6 +147,11 @@ def without_positions(args):
     table(args, autoencode, columns, usual, name='NCI', positions=False)
 
 
+def laplacian(args):
+    usual, columns = ['stock', 'cutoff'], ['all', 'large', 'shuffled', 'ZINC']
+    table(args, autoencode, columns, usual, name='NCI', positions='Laplacian')
+
+
 def bonds(args):
     columns = 'edges', 'edges and bond types'
     table(args, bond_types, columns, ['stock', 'cutoff'])
@@ -149,7 +163,10 @@ def proteins(args):
 
 
 if __name__ == '__main__':
-    parts = {f.__name__: f for f in (nci, without_positions, bonds, proteins)}
+    parts = {
+        f.__name__: f
+        for f in (nci, without_positions, laplacian, bonds, proteins)
+    }
     parser = arguments(__doc__, parts)
     parser.add_argument('--seeds', type=int, default=3)
     parser.add_argument('--decoders', nargs='+', choices=list(DECODERS))

@@ -5,6 +5,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch_geometric.data import Batch
 from torch_geometric.nn import InnerProductDecoder
 from torch_geometric.utils import from_networkx, to_networkx
 
@@ -94,3 +95,9 @@ def test_low_rank_graphs(rank):
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_batch_needs_what_its_hardest_graph_needs():
+    parts = [graphs.chain_of_cycles([n]) for n in (8, 12, 8)]
+    bound = bounds.lower_bound(Batch.from_data_list(parts))
+    assert bound.channels == 3 and set(bound.nodes.tolist()) < {*range(8, 20)}

@@ -1,10 +1,12 @@
 import pytest
 import torch
 from problems import GRID, problem
+from torch_geometric.data import Batch, Data
 from torch_geometric.nn import InnerProductDecoder
 
 from pyg_cutoff_decoders import (
     CutoffDecoder,
+    PathDecoder,
     decode_edges,
     rank_links,
     sample_edges,
@@ -19,7 +21,8 @@ def best_pairs(p, count):
     out = torch.zeros_like(p.counted)
     for g in p.graphs:
         i, j = p.of_graph(p.counted, g).nonzero().T
-        best = p.logits[i, j].argsort(descending=True, stable=True)[:count]
+        best = p.logits[i, j].argsort(descending=True, stable=True)
+        best = best[: count if isinstance(count, int) else count[g]]
         out[i[best], j[best]] = True
     return p.dense(out.nonzero().T).nonzero().T
 
@@ -44,6 +47,24 @@ def test_in_many_pieces(backend, kind, monkeypatch, threads):
     check_decoding(problem('cutoff', kind, n=2100), backend, 50_000)
     monkeypatch.setattr(scan, 'ROOM', 100)
     check_decoding(problem('cutoff', kind, n=300), backend, 10)
+
+
+@pytest.mark.parametrize('kind', ['shuffled', 'bipartite batch'])
+def test_a_number_of_edges_for_each_graph(kind, target):
+    p = problem('cutoff', kind, target[1])
+    check_decoding(p, target[0], torch.tensor([40, 3, 5, 0, 10**9]))
+    for counts in [1, 2], [1, 2, 3, 4, -1]:
+        with pytest.raises(ValueError, match='each of the 5 graphs'):
+            decode_edges(p.decoder, p.z, num_edges=counts, batch=p.batch)
+
+
+def test_only_exclude_leaves_pairs_out():
+    data = Data(edge_index=torch.tensor([[0, 1], [1, 2]]), num_nodes=3)
+    batch, z = Batch.from_data_list([data, data]), torch.ones(6, 1)
+    found = decode_edges(STOCK, z, exclude=batch)
+    assert found.tolist() == [[0, 2, 3, 5], [2, 0, 5, 3]]
+    decoder = PathDecoder(data, heuristic='jaccard', backend='torch')
+    assert decode_edges(decoder, None, num_edges=3).size(1) == 6
 
 
 def test_ties_go_to_the_lower_indices(target):

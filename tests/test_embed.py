@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from torch_geometric import EdgeIndex
 from torch_geometric.data import Data, HeteroData
 
-from pyg_cutoff_decoders import decode_edges, embed, graphs
+from pyg_cutoff_decoders import GraphEmbedding, decode_edges, embed, graphs
 from pyg_cutoff_decoders.embedding import embed as entry
 from pyg_cutoff_decoders.embedding import large, search, solver
 from pyg_cutoff_decoders.embedding.problem import Point, Problem
@@ -275,6 +275,41 @@ def test_a_run_goes_on_from_a_failure(first):
         embed(KARATE, 35, start=failed)
     with pytest.raises(TypeError, match="got 'Tensor'"):
         embed(KARATE, start=failed.z)
+
+
+@pytest.mark.parametrize('channels', [None, 12])
+@pytest.mark.parametrize('how', [lambda: 1e9, interrupt])
+def test_a_result_is_never_worse_than_its_start(monkeypatch, channels, how):
+    starts = embed(KARATE, channels=12), embed(KARATE, channels=3)
+    for start, calls in itertools.product(starts, [0, 3, 30]):
+        stop_after(monkeypatch, calls, how)
+        e = embed(KARATE, channels=channels, start=start)
+        check(e, KARATE)
+        assert e.wrong_pairs <= start.wrong_pairs
+
+
+def test_resumed_calls_advance(monkeypatch, tmp_path):
+    edges = edges_of(nx.powerlaw_cluster_graph(1000, 2, 0.3, seed=0))
+    e, counts = None, []
+    while len(counts) < 30 and not (e and e.exact):
+        stop_after(monkeypatch, 70, lambda: 1e9)  # About one round.
+        embed(edges, channels=16, start=e).save(tmp_path / 'e.pt')
+        e = GraphEmbedding.load(tmp_path / 'e.pt')
+        counts.append(e.wrong_pairs)
+    check(e, edges)
+    assert len(counts) > 2 and e.exact
+    assert counts == sorted(counts, reverse=True)
+
+
+@pytest.mark.parametrize('scale', [1e-200, 1e-6, 1e4, 1e40, 1e300])
+def test_the_scale_of_a_start_makes_no_difference(scale):
+    start = GraphEmbedding(torch.randn(34, 8).double() * scale, 2, 0, 'exact')
+    e = embed(KARATE, channels=8, start=start)
+    check(e, KARATE)
+    scaled = GraphEmbedding(e.z.double() * scale, e.negative_channels, 9, '')
+    kept = embed(KARATE, start=scaled, time_limit=0)
+    check(kept, KARATE)
+    assert e.exact and kept.exact
 
 
 def test_glances_find_wrong_pairs_and_scans_certify(monkeypatch):

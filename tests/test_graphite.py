@@ -160,3 +160,11 @@ Z = torch.ones(3, 4)
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize('size, hidden', [(1000, 32), (1000, 256), (16, 32)])
+def test_a_wide_batch_holds_little_more_than_z(size, hidden):
+    z, batch = torch.randn(4000, 256), torch.arange(4000) // size
+    with Largest() as largest:
+        GraphiteRefinement(256, hidden)(z, batch=batch).sum().backward()
+    assert largest.size < 2.1 * z.numel()

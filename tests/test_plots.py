@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch_geometric.nn import InnerProductDecoder
 
-from pyg_cutoff_decoders import CutoffDecoder, plots
+from pyg_cutoff_decoders import CutoffDecoder, FactorDecoder, Factors, plots
 
 
 @pytest.fixture(autouse=True)
@@ -53,6 +53,29 @@ def test_curves_keep_their_zeros_and_labels():
     assert ax.lines[0].get_xydata().tolist() == [[2, 900], [4, 0]]
     assert ax.get_ylim()[0] == 0
     assert ax.get_legend().get_texts()[0].get_text() == label
+
+
+def test_a_second_call_adds_its_curves():
+    low, high = ({'$a_b_c$': [0, 1], 'wrong_pairs': [n, 0]} for n in (5, 900))
+    (ax,) = plots.plot_wrong_pairs({'low': low}, '$a_b_c$').axes
+    figure = plots.plot_wrong_pairs({'high': high}, '$a_b_c$', ax=ax)
+    figure.savefig(io.BytesIO())
+    assert ax.get_ylim()[0] == 0 and ax.get_ylim()[1] >= 900
+    assert [x.get_text() for x in ax.get_legend().texts] == ['low', 'high']
+
+
+def test_arcs_that_are_decoded_backwards_are_wrong():
+    class Backwards(FactorDecoder):
+        def compute_factors(self, z):
+            return Factors(z, z.roll(1, dims=1))
+
+    cycle = torch.tensor([[0, 1, 2, 3, 4], [1, 2, 3, 4, 0]])
+    for edges, expected in (cycle, [5, 0, 5]), (cycle.flip(0), [0, 5, 0]):
+        ax = plots.plot_reconstruction(Backwards(), torch.eye(5), edges).axes[
+            1
+        ]
+        drawn = {x.get_label(): len(x.get_paths()) for x in ax.collections}
+        assert [drawn[x] for x in ('false', 'right', 'missing')] == expected
 
 
 def test_regions():

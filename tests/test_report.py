@@ -4,6 +4,7 @@ import pickle
 import pytest
 import torch
 from problems import GRID, counts, dense_counts, problem
+from torch_geometric.data import Batch, Data
 from torch_geometric.nn import InnerProductDecoder
 
 from pyg_cutoff_decoders import reconstruction_report
@@ -21,6 +22,14 @@ def test_against_dense(name, kind, target):
     )  # fmt: skip
     errors = (p.adjacency.double() - p.logits.detach().sigmoid()).square()
     parts = [(report, p.counted)]
+    wrong = ((p.logits > 0.3) != p.adjacency) & p.counted
+    if isinstance(p.z, tuple):
+        assert report.per_node[0].equal(wrong.sum(dim=1))
+        assert report.per_node[1].equal(wrong.sum(dim=0))
+    else:
+        assert report.per_node.equal(wrong.sum(dim=0) + wrong.sum(dim=1))
+        for g, own in enumerate(report.per_graph or []):
+            assert own.per_node.equal(report.per_node[p.graph == g])
     if p.batch is None:
         assert report.per_graph is None
     else:
@@ -38,6 +47,7 @@ def test_by_hand():
     assert counts(report) == (1, 2, 1)
     assert (report.precision, report.recall, report.f1) == (1 / 3, 0.5, 0.4)
     assert report.wrong_pairs == 3 and not report.exact
+    assert report.per_node.tolist() == [2, 1, 2, 1, 0]
     kinds = {type(value) for value in dataclasses.asdict(report).values()}
     assert kinds == {int, float, bool, type(None)}
 
@@ -48,6 +58,18 @@ def test_nothing_to_predict(n, target):
     report = reconstruction_report(STOCK, z, [[], []], backend=target[0])
     assert report.exact and report.precision == report.recall == report.f1 == 1
     assert report.distance == (0.25 if n > 1 else 0)
+
+
+def test_predicting_no_edge_has_no_precision():
+    report = reconstruction_report(STOCK, torch.zeros(3, 2), [[0], [1]])
+    assert report.precision == report.recall == report.f1 == 0
+
+
+def test_a_batch_brings_its_batch():
+    data = Data(edge_index=torch.tensor([[0], [1]]), num_nodes=2)
+    batch = Batch.from_data_list([data, data])
+    report = reconstruction_report(STOCK, torch.ones(4, 2), batch)
+    assert report.exact and len(report.per_graph) == 2
 
 
 def test_distance_waits_and_describes_the_moment_of_the_call(monkeypatch):

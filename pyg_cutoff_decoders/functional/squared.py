@@ -96,7 +96,8 @@ def squared_loss(
         return matrix.result(rows[space.src.positions(space.rows)])
     loss = space.per_graph(rows) / (2 if space.unordered else 1)
     if reduction == 'mean':
-        loss = loss / space.num_pairs().clamp(min=1) / max(1, len(loss))
+        num_pairs = space.num_pairs() - space.sizes(ignored)
+        loss = loss / num_pairs.clamp(min=1) / max(1, len(loss))
     return matrix.result(loss.sum())
 
 
