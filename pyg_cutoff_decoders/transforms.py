@@ -82,8 +82,15 @@ def _walk(edges: Tensor, n: int) -> list[int]:
     source, target = torch.cat([edges, edges.flip(0)], dim=1).cpu().numpy()
     degree = np.bincount(source, minlength=n)
     ptr = np.append(0, degree.cumsum()).tolist()
+    # Ties go by degree and then by a hash of a node's surroundings, so that
+    # the numbering hardly matters.
+    key = degree
+    for _ in range(4):
+        around = np.bincount(source, key[target], n).astype(np.int64)
+        key = (key**2 * 7919 + around % 1_000_003 * 104_729) % 1_000_003
+    roots = np.lexsort((key, degree))
     # The walk takes a node's last neighbours first: those of least degree.
-    ends = target[np.lexsort((-target, -degree[target], source))].data
+    ends = target[np.lexsort((-roots.argsort()[target], source))].data
 
     def search(root: int, hops: list[int]) -> int:
         # Fills in the distances from `root`, and returns the farthest node.
@@ -97,7 +104,7 @@ def _walk(edges: Tensor, n: int) -> list[int]:
 
     from_root, from_start, to_goal = [-1] * n, [-1] * n, [-1] * n
     visited, order = [False] * n, []
-    for root in range(n):
+    for root in roots.tolist():
         if visited[root]:
             continue
         start = search(root, from_root)
