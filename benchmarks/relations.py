@@ -5,7 +5,7 @@ import argparse
 
 import torch
 
-from examples import knowledge_graph
+from examples import complex_embeddings
 from pyg_cutoff_decoders import (
     EdgeSet,
     PathDecoder,
@@ -36,7 +36,7 @@ LARGE = {
 
 
 def fb15k(args):
-    splits, n, relations = knowledge_graph.load(args.root, 'FB15k-237')
+    splits, n, relations = complex_embeddings.load(args.root, 'FB15k-237')
     z = torch.randn(n, WIDTH, device=args.device, requires_grad=True)
     decoder = RelationalDecoder(relations, WIDTH).to(args.device)
     return decoder, z, [part.to(args.device) for part in splits]
@@ -135,7 +135,7 @@ def ranks(args):
     decoder, z, splits = fb15k(args)
     test, every, count = (
         splits[2],
-        knowledge_graph.joined(splits),
+        complex_embeddings.joined(splits),
         splits[2].num_edges,
     )
 
@@ -159,21 +159,21 @@ def ranks(args):
 
 
 def recipe(root, **changes):
-    options = vars(knowledge_graph.parser.parse_args([])) | changes
+    options = vars(complex_embeddings.parser.parse_args([])) | changes
     options['root'] = root
-    return knowledge_graph.main(argparse.Namespace(**options))
+    return complex_embeddings.main(argparse.Namespace(**options))
 
 
 def heuristic(root, dataset):
     """The test MRR of Adamic-Adar, which sees no types."""
-    splits, n, _ = knowledge_graph.load(root, dataset)
+    splits, n, _ = complex_embeddings.load(root, dataset)
     dense = PathDecoder(splits[0], heuristic='adamic_adar')
     found = evaluate_links(
         lambda z, index, _: dense(None, index, False),
         torch.empty(n, 0),
         splits[2],
         edge_type=splits[2].edge_type,
-        exclude=EdgeSet(knowledge_graph.joined(splits)),
+        exclude=EdgeSet(complex_embeddings.joined(splits)),
     )
     return {'mrr': found.mrr, 'hits': found.hits[10]}
 

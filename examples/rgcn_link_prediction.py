@@ -1,10 +1,10 @@
-"""An R-GCN in a GAE, which predicts typed edges."""
+"""An R-GCN in a GAE, which predicts typed edges, and what rules add to it."""
 
 import argparse
 import copy
 
 import torch
-from knowledge_graph import add_arguments, joined, load, with_reverses
+from complex_embeddings import add_arguments, joined, load, with_reverses
 from torch_geometric.nn import GAE, RGCNConv
 
 from pyg_cutoff_decoders import (
@@ -13,6 +13,7 @@ from pyg_cutoff_decoders import (
     evaluate_links,
     sampled_loss,
 )
+from pyg_cutoff_decoders.decoders.rules import RuleDecoder
 
 parser = argparse.ArgumentParser(description=__doc__)
 add_arguments(parser)
@@ -73,8 +74,14 @@ def main(args: argparse.Namespace) -> dict:
             )
             if mrr > best:
                 best, chosen = mrr, (copy.deepcopy(model.decoder), z)
-    found = evaluate_links(*chosen, test, exclude=every, k=10)
-    return {'mrr': found.mrr, 'hits': found.hits[10]}
+    model.decoder, z = chosen
+    alone = evaluate_links(model.decoder, z, test, exclude=every)
+    model.decoder = RuleDecoder(train, decoder=model.decoder).calibrate(
+        z, valid
+    )
+    print(f'The weight of the R-GCN beside the rules: {model.decoder.mix:.2f}')
+    found = evaluate_links(model.decoder, z, test, exclude=every, k=10)
+    return {'alone': alone.mrr, 'mrr': found.mrr, 'hits': found.hits[10]}
 
 
 if __name__ == '__main__':

@@ -136,8 +136,9 @@ def test_link_recipe(run, planetoid):
     'example, least',
     [
         ('rgcn_link_prediction.py --epochs=100', 0.2),
-        ('knowledge_graph.py --channels=40', 0.8),
-        ('knowledge_graph.py --channels=40 --form=diagonal --cone', 0.8),
+        ('knowledge_graph.py', 0.8),
+        ('complex_embeddings.py --channels=40', 0.8),
+        ('complex_embeddings.py --channels=40 --form=diagonal --cone', 0.8),
     ],
 )
 def test_typed_edges(run, example, least):
@@ -154,7 +155,8 @@ def test_typed_edges_from_a_data_root(run):
         ('test', ring[3:6]),
     ):
         np.savetxt(folder / f'{name}.txt.gz', part, '%d')
-    assert scores(run('knowledge_graph.py', '--dataset=ring'))['mrr'] > 0.3
+    out = run('complex_embeddings.py', '--dataset=ring')
+    assert scores(out)['mrr'] > 0.3
 
 
 def test_mini_batch(run):

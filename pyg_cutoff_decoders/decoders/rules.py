@@ -14,6 +14,7 @@ from ..ops.rules import TypedGraph, longest_body
 from ..terms.head import Head
 from ..terms.mix import START, softmax_loss
 from ..terms.rules.counts import Counts, body_labels, count_rules, rule_table
+from ..terms.rules.evidence import Fit, strongest
 from ..terms.rules.fit import fit_term, refit_head
 from ..terms.rules.sampler import Sampler
 from ..terms.rules.term import RuleTerm
@@ -296,6 +297,20 @@ class RuleDecoder(TermDecoder):
         ]
         figures = best.confidence.tolist(), best.support.tolist()
         return [Rule(*x) for x in zip(bodies, *figures, strict=True)]
+
+    def strongest(self, i: int, r: int, j: int, k: int) -> list[Fit]:
+        """Returns the ``k`` most confident rules of a triple, with paths.
+
+        :meta private:
+        """
+        shift = shift_of(self.graph)
+        found = strongest(
+            self._layout.graph, self._counts(), i, r, j + shift, k
+        )
+        return [
+            fit._replace(nodes=[x - shift * (x >= shift) for x in fit.nodes])
+            for fit in found
+        ]
 
     def reset_parameters(self) -> None:
         super().reset_parameters()

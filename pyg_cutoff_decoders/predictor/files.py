@@ -65,8 +65,9 @@ def _unpack_graph(saved: Content) -> EdgeSet:
     if saved['names'] is None:
         return graph
     names = from_json(saved['names'])
+    if names['labels'] is not None:  # Those of a `HeteroData` are derived.
+        graph = graph.replace(labels=labels_for(graph, names['labels']))
     return graph.replace(
-        labels=labels_for(graph, names['labels']),
         relations=names['relations'] and [*map(plain, names['relations'])],
         node_types={k: range(a, b) for k, a, b in names['node_types']} or None,
         columns={role: plain(x) for role, x in names['columns']} or None,

@@ -10,8 +10,11 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from ..decoders.rules import RuleDecoder
 from ..edges.containers import is_table, node_features
 from ..edges.edge_set import EdgeSet
+from ..edges.labels import find
+from ..edges.renumbering import relation_names
 from ..edges.splits import are_edges
 from ..edges.table import ROLES
 from ..inputs.checks import check_count, check_number
@@ -31,15 +34,14 @@ from .scale import Pairs, Scale, unknown_pairs
 from .selection import Trial, choose, hold_back, report
 from .state import State
 from .training import Sides
+from .typed import contend as contend_typed
 
 
 def contend(trial: Trial) -> None:
     """Offers the contenders that suit the graph."""
     if trial.graph.edge_type is not None:
-        raise ValueError(
-            "'graph' has relations, which 'fit_links' cannot use; pass the "
-            'links of one relation'
-        )
+        contend_typed(trial)
+        return
     contenders.counts(trial)
     contenders.encoders(trial)
 
@@ -138,6 +140,11 @@ def fit_links(
         )
         whole = in_order(with_nodes_of(x, whole), repeats)
         typed = whole.edge_type is not None
+        if typed and repeats:
+            raise ValueError(
+                "'repeats' must be False for a graph with relations, as rules "
+                'only predict new triples; pass the links of one relation'
+            )
         count = whole.without_dislikes(False, typed).link_ids()[1]
         if count == 0:
             raise ValueError(
@@ -195,6 +202,8 @@ def _read_validation(given: Any, graph: EdgeSet, repeats: bool) -> EdgeSet:
     links = read_links(given, graph, name, ('weight', 'time')).links
     State.refuse_new_nodes(links, graph, name)
     links = in_order(with_attributes(links, graph, name), repeats)
+    if typed:
+        find(relation_names(graph), relation_names(links), 'relation')
     leaked = are_edges(links, graph, graph.directed is False, typed)
     # Events that come later are no leak, even if their pair is known.
     if repeats or (graph.time is not None and not leaked.all()):
@@ -239,10 +248,7 @@ def _winner(trials: list[Trial], whole: EdgeSet) -> tuple[str, Model]:
         model, graph = trials[0].models[name], trials[0].graph
         return name, model if graph is whole else model.on(whole, graph)
     if whole.edge_type is not None:
-        raise ValueError(
-            "No model of the relations in 'graph' could be judged; it needs "
-            'more links, or more time'
-        )
+        return 'rules', Model(RuleDecoder.fitted_within(0, whole))
     name = 'three_paths' if whole.bipartite else 'resource_allocation'
     return name, contenders.heuristic(whole, name, backend_for(whole))
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..decoders.path import PathDecoder
+from ..decoders.rules import RuleDecoder
 from ..decoders.term import TermDecoder
 from ..edges.edge_set import EdgeSet
 from ..edges.renumbering import relation_names
@@ -54,6 +55,31 @@ def _path_evidence(
     return found
 
 
+def _rule_evidence(
+    decoder: RuleDecoder,
+    source: int,
+    target: int,
+    relation: int,
+    k: int,
+    words: Words,
+) -> Evidence:
+    found = []
+    for fit in decoder.strongest(source, relation, target, k):
+        names = [words.node(x, place % 2) for place, x in enumerate(fit.nodes)]
+        line, body = names[0], []
+        for label, name in zip(fit.labels, names[1:], strict=True):
+            step = words.relation(label // 2)
+            line += f' <-{step}- {name}' if label % 2 else f' -{step}-> {name}'
+            body.append('reverse of ' * (label % 2) + step)
+        rule = ', then '.join(body)
+        if fit.shared is not None:
+            kind = 'sources' if fit.shared == 1 else 'targets'
+            rule = f'{kind} that share {names[fit.shared]} are alike'
+        figures = f'confidence {fit.confidence:.2f}, support {fit.support}'
+        found.append((tuple(fit.nodes), f'{line} (rule: {rule}; {figures})'))
+    return found
+
+
 class Term(NamedTuple):
     """A class of decoder, the plain attributes that it needs beside its
     buffers and its graph, and a function that lists a pair's evidence."""
@@ -66,6 +92,7 @@ class Term(NamedTuple):
 #: By the name that a term has in a file and in an explanation.
 TERMS = {
     'paths': Term(PathDecoder, ('heuristic',), _path_evidence),
+    'rules': Term(RuleDecoder, ('num_relations',), _rule_evidence),
 }
 
 

@@ -52,6 +52,8 @@ class Popularity(FactorDecoder):
 
 def backend_for(graph: EdgeSet) -> str:
     """Returns plain torch for a graph that is not worth compiling for."""
+    if graph.edge_type is not None:  # Rules are slow without their kernels.
+        return 'auto'
     nodes = sum(graph.shape) if graph.bipartite else graph.shape[0]
     return 'torch' if nodes <= 256 and len(graph) <= 2000 else 'auto'
 

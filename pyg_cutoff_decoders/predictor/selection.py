@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..edges.edge_set import ATTRIBUTES, EdgeSet
+from ..edges.renumbering import relation_names
 from ..edges.splits import are_edges
 from ..functional.evaluation import LinkMetrics, evaluate
 from ..functional.ranker import Ranker
@@ -91,6 +92,7 @@ class Trial:
         self.graph, self.repeats, self.x = graph, repeats, x
         self.device, self.rng, self.show = device, rng, show
         self.backend = backend_for(graph)
+        self.num_relations = max(len(relation_names(x)) for x in (graph, held))
         self.models: dict[str, Model] = {}
         self.entries: dict[str, Entry] = {}
         #: How long a period was held back, if there are times.

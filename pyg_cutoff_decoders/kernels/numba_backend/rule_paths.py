@@ -8,7 +8,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from ..rules import Arcs
-from .runtime import arrays, inline, kernel
+from .runtime import arrays, inline, kernel, routine
 from .threads import run_in_turn
 
 # An unsigned index spares Numba's test for a negative one.
@@ -32,12 +32,9 @@ def first_from(keys: ndarray, low: int, high: int, key: int) -> int:
     return low
 
 
-@kernel
 def walk_space(arcs: Any, sources: ndarray) -> Any:
     """Allocates what :func:`walk` needs for any of ``sources``."""
-    room = 2
-    for i in sources:
-        room = max(room, arcs.reach[i] + 2)
+    room = arcs.reach[sources].max(initial=0) + 2
     return (
         np.empty((room, 3), np.int64),  # Each body's key, length and stop.
         np.empty(room, np.int32),  # The ends of each body's paths.
@@ -51,7 +48,7 @@ def walk_space(arcs: Any, sources: ndarray) -> Any:
     )
 
 
-@kernel
+@routine
 def walk(
     arcs: Any,
     place: ndarray,
@@ -158,55 +155,54 @@ def walk(
 
 
 @kernel
-def _supports(arcs: Any, place: ndarray, sources: ndarray) -> ndarray:
-    # Lists a rule's key once for each pair that supports it.
-    space, found = walk_space(arcs, sources), [np.int64(0)]
-    bodies, ends = space[0], space[1]
-    last = np.full(len(arcs.degree), -1, np.int64)
-    for i in sources:
-        # Link the arcs from `i` that have the same end.
+def _supports(
+    arcs: Any, place: ndarray, sources: ndarray, space: Any, last: ndarray,
+    earlier: ndarray, found: ndarray,
+) -> Any:  # fmt: skip
+    # Lists a rule's key once for each pair that supports it, until `found` is
+    # full. Returns how many sources are done, and how many keys they gave.
+    bodies, ends, count = space[0], space[1], 0
+    to, label, group = arcs.to, arcs.label, arcs.group
+    for done in range(len(sources)):
+        # Link the arcs from the source that have the same end.
+        i, before, start = sources[done], count, 0
         first = arcs.run_ptr[arcs.node_ptr[i]]
-        earlier = np.empty(arcs.degree[i], np.int64)
-        for k in range(len(earlier)):
-            earlier[k], last[arcs.to[first + k]] = last[arcs.to[first + k]], k
-        start = 0
-        for b in range(walk(arcs, place, place, i, -1, space)):
+        for k in range(arcs.degree[i]):
+            earlier[k], last[to[first + k]] = last[to[first + k]], k
+        for b in range(walk(arcs, place, place, i, np.int64(-1), space)):
             for at in range(start, bodies[b, 2]):
                 k = last[u(ends[u(at)])]
                 while k >= 0:
-                    head = arcs.label[arcs.group[first + k]] ^ 1
+                    head = label[group[first + k]] ^ 1
+                    if count == len(found):
+                        return done, before
                     if bodies[b, 0] != (head + 1) * place[1]:
-                        found.append(head * place[0] + bodies[b, 0])
+                        found[count] = head * place[0] + bodies[b, 0]
+                        count += 1
                     k = earlier[k]
             start = bodies[b, 2]
-        for k in range(len(earlier)):
-            last[arcs.to[first + k]] = -1
-    keys = np.empty(len(found) - 1, np.int64)
-    for k in range(len(keys)):
-        keys[k] = found[k + 1]
-    return keys
+        for k in range(arcs.degree[i]):
+            last[to[first + k]] = -1
+    return len(sources), count
 
 
 @kernel
 def _bodies(
-    arcs: Any, place: ndarray, sources: ndarray, body: ndarray, head: ndarray,
-    counts: ndarray,
+    arcs: Any, place: ndarray, sources: ndarray, space: Any, owner: ndarray,
+    body: ndarray, head: ndarray, counts: ndarray,
 ) -> None:  # fmt: skip
     # The rules are sorted by `body`.
-    space, owner = walk_space(arcs, sources), np.full(len(arcs.label_ptr), -1)
     bodies = space[0]
     for i in sources:
         for run in range(arcs.node_ptr[i], arcs.node_ptr[i + 1]):
             owner[arcs.label[run]] = i
         start = 0
-        for b in range(walk(arcs, place, place, i, -1, space)):
-            k = first_from(body, 0, len(body), bodies[b, 0])
+        for b in range(walk(arcs, place, place, i, np.int64(-1), space)):
+            k = first_from(body, np.int64(0), len(body), bodies[b, 0])
+            pairs, start = bodies[b, 2] - start, bodies[b, 2]
             while k < len(body) and body[u(k)] == bodies[b, 0]:
-                counts[u(k)] += (owner[head[u(k)]] == i) * (
-                    bodies[b, 2] - start
-                )
+                counts[u(k)] += (owner[u(head[u(k)])] == i) * pairs
                 k += 1
-            start = bodies[b, 2]
 
 
 def supports(arcs: Arcs, place: Tensor, sources: Tensor) -> Tensor:
@@ -214,11 +210,23 @@ def supports(arcs: Arcs, place: Tensor, sources: Tensor) -> Tensor:
     body and its head."""
     graph, (digits, nodes) = as_arrays(arcs), arrays([place, sources])
     found = [np.empty(0, np.int64)]
-    run_in_turn(
-        lambda part: found.append(_supports(graph, digits, nodes[part])),
-        len(nodes),
-        grain=16,
-    )
+
+    def count(part: slice) -> None:
+        todo, size = nodes[part], 1 << 16
+        space = walk_space(graph, todo)
+        earlier = np.empty(graph.degree[todo].max(), np.int64)
+        while len(todo):
+            last, keys = (
+                np.full(len(graph.degree), -1),
+                np.empty(size, np.int64),
+            )
+            done, used = _supports(
+                graph, digits, todo, space, last, earlier, keys
+            )
+            found.append(keys[:used])
+            todo, size = todo[done:], 4 * size
+
+    run_in_turn(count, len(nodes), grain=16)
     return torch.from_numpy(np.concatenate(found))
 
 
@@ -235,7 +243,11 @@ def body_counts(
 
     def count(part: slice) -> None:
         counts = np.zeros_like(found[0])
-        _bodies(graph, digits, nodes[part], *rules, counts)
+        space, owner = (
+            walk_space(graph, nodes[part]),
+            np.full(len(graph.label_ptr), -1),
+        )
+        _bodies(graph, digits, nodes[part], space, owner, *rules, counts)
         found.append(counts)
 
     run_in_turn(count, len(nodes), grain=16)

@@ -15,11 +15,10 @@ from ..rules import (
     TARGET_SHARES,
     Arcs,
     Rules,
-    num_features,
 )
 from .head import score_rows
 from .rule_paths import as_arrays, body_counts, supports, u, walk, walk_space
-from .runtime import arrays, inline, kernel
+from .runtime import arrays, inline, kernel, routine
 from .simd import fma, load, log, splat, store
 from .threads import run_in_turn
 
@@ -48,11 +47,11 @@ def _note(
     x[7] += (a + b) * weight
 
 
-@kernel
+@routine
 def _shared_ends(
     arcs: Any, i: int, label: int, back: int, state: Any, scratch: Any
 ) -> None:
-    # `state` is described in `_answer`. `tally` is zero between uses.
+    # `state` is described in `_memory`. `tally` is zero between uses.
     sums, reached, run_of, sizes, known = state
     tally, listed = scratch
     run_ptr, to = arcs.run_ptr, arcs.to
@@ -114,7 +113,7 @@ def _shared_ends(
                 reached[u(j)] = True
 
 
-@kernel
+@routine
 def _write(
     arcs: Any, i: int, back: int, state: Any, nodes: ndarray, x: ndarray
 ) -> None:
@@ -142,104 +141,146 @@ def _write(
         store(x, at, size - at, log(load(x, at, size - at, _LANES)))
 
 
+@routine
+def _index_label(
+    arcs: Any, label: int, run_of: ndarray, sizes: ndarray
+) -> None:
+    ptr, runs = arcs.label_ptr, arcs.by_label
+    for j in range(len(sizes)):
+        run_of[j], sizes[j] = -1, 0
+    for k in range(ptr[label], ptr[label + 1]):
+        run_of[u(arcs.node[u(runs[u(k)])])] = runs[u(k)]
+    for k in range(ptr[label ^ 1], ptr[(label ^ 1) + 1]):
+        sizes[u(arcs.node[u(runs[u(k)])])] = _size(arcs, runs[u(k)])
+
+
+@routine
+def _gather(
+    arcs: Any, rules: Any, i: int, label: int, state: Any, space: Any
+) -> None:
+    # Notes the arcs from `i`, and the rules that its paths fit.
+    sums, reached, _, _, known = state
+    bodies, ends, amounts = space[0], space[1], space[2]
+    first, back = arcs.run_ptr[arcs.node_ptr[i]], rules.back[label]
+    for arc in range(first, first + arcs.degree[i]):
+        j = arcs.to[arc]
+        reached[j] = True
+        if arcs.label[arcs.group[arc]] ^ 1 == label:
+            known[j] = 1
+        else:
+            sums[0, j, 6] += 1
+    reached[i], start = True, 0
+    for b in range(walk(arcs, rules.place, rules.key, i, label, space)):
+        family, rule = sums[TARGET_SHARES + bodies[b, 1]], bodies[b, 0]
+        near = rules.confidence[rule, back]
+        far = rules.confidence[rule, 1 - back]
+        for at in range(start, bodies[b, 2]):
+            j = ends[u(at)]
+            _note(family, j, near, far, amounts[u(at), 0], amounts[u(at), 1])
+            reached[u(j)] = True
+        start = bodies[b, 2]
+
+
+@routine
+def _score_all(
+    arcs: Any, i: int, back: int, group: int, head: Any, state: Any,
+    room: Any, out: ndarray,
+) -> None:  # fmt: skip
+    # Most nodes of a sparse graph differ only in their degree, so one node of
+    # each small degree is scored for all of them.
+    reached, sizes, (x, scores, distinct, like, by_degree) = (
+        state[1],
+        state[3],
+        room,
+    )
+    count = 0
+    for degree in range(len(by_degree)):
+        by_degree[degree] = -1
+    for j in range(len(out)):
+        degree = u(arcs.degree[j])
+        plain = not reached[j] and sizes[j] == 0 and degree < u(len(by_degree))
+        if plain and by_degree[degree] >= 0:
+            like[j] = by_degree[degree]
+            continue
+        if plain:
+            by_degree[degree] = count
+        distinct[u(count)], like[j] = j, count
+        count += 1
+    for k in range(0, count, _BLOCK):
+        nodes = distinct[k : min(k + _BLOCK, count)]
+        _write(arcs, i, back, state, nodes, x)
+        score_rows(x, len(nodes), group, head, scores[k:])
+    for j in range(len(out)):
+        out[j] = scores[u(like[j])]
+
+
 @kernel
 def _answer(
     arcs: Any, rules: Any, head: Any, sources: ndarray, labels: ndarray,
-    ptr: ndarray, targets: ndarray, out: ndarray,
+    ptr: ndarray, targets: ndarray, out: ndarray, memory: Any,
 ) -> None:  # fmt: skip
     # With a `ptr`, the rows of `out` take the features of each query's
     # `targets`. Without, they take each query's scores of all nodes.
-    n, space = len(arcs.degree), walk_space(arcs, sources)
-    bodies, ends, amounts = space[0], space[1], space[2]
-    width = len(head[1])
-    # For each node: its families, whether any rule has reached it, its run
-    # under the label, its arcs under the reverse label, and whether the graph
-    # has it as an answer.
-    sums, reached, run_of, sizes, known = state = (
-        np.zeros((width // FAMILY, n, FAMILY), np.float32),
-        np.zeros(n, np.bool_),
-        np.full(n, -1, np.int32),
-        np.zeros(n, np.int32),
-        np.zeros(n, np.int32),
-    )
-    room = max(n, len(arcs.label)) + 1
-    scratch = np.zeros(room, np.int32), np.empty(room, np.int32)
-    x, scores = np.empty((_BLOCK, width), np.float32), np.empty(n, np.float32)
-    distinct, like = np.empty(n, np.int64), np.empty(n, np.int32)
-    by_degree = np.empty(_BLOCK, np.int32)
+    state, scratch, room, space = memory
+    sums, reached, run_of, sizes, known = state
+    n, zero = len(known), splat(sums, 0, FAMILY)
     for q in range(len(sources)):
         i, label = sources[q], labels[q]
         back = rules.back[label]
         if q == 0 or label != labels[q - 1]:
-            for j in range(n):
-                run_of[j], sizes[j] = -1, 0
-            for k in range(arcs.label_ptr[label], arcs.label_ptr[label + 1]):
-                run_of[arcs.node[arcs.by_label[k]]] = arcs.by_label[k]
-            for k in range(
-                arcs.label_ptr[label ^ 1], arcs.label_ptr[(label ^ 1) + 1]
-            ):
-                sizes[arcs.node[arcs.by_label[k]]] = _size(
-                    arcs, arcs.by_label[k]
-                )
-        first = arcs.run_ptr[arcs.node_ptr[i]]
-        for arc in range(first, first + arcs.degree[i]):
-            j = arcs.to[arc]
-            reached[j] = True
-            if arcs.label[arcs.group[arc]] ^ 1 == label:
-                known[j] = 1
-            else:
-                sums[0, j, 6] += 1
-        reached[i], start = True, 0
-        for b in range(walk(arcs, rules.place, rules.key, i, label, space)):
-            family, rule = sums[TARGET_SHARES + bodies[b, 1]], bodies[b, 0]
-            near, far = (
-                rules.confidence[rule, back],
-                rules.confidence[rule, 1 - back],
-            )
-            for at in range(start, bodies[b, 2]):
-                j = ends[u(at)]
-                _note(
-                    family, j, near, far, amounts[u(at), 0], amounts[u(at), 1]
-                )
-                reached[u(j)] = True
-            start = bodies[b, 2]
+            _index_label(arcs, label, run_of, sizes)
+        _gather(arcs, rules, i, label, state, space)
         _shared_ends(arcs, i, label, back, state, scratch)
-
         if len(ptr):
-            part = slice(ptr[q], ptr[q + 1])
-            _write(arcs, i, back, state, targets[part], out[part])
+            first, stop = ptr[q], ptr[q + 1]
+            _write(arcs, i, back, state, targets[first:stop], out[first:stop])
         else:
-            # Most nodes of a sparse graph differ only in their degree, so one
-            # of each small degree is scored for all.
-            count = 0
-            for degree in range(_BLOCK):
-                by_degree[degree] = -1
-            for j in range(n):
-                degree = arcs.degree[j]
-                plain = not reached[j] and sizes[j] == 0 and degree < _BLOCK
-                if plain and by_degree[degree] >= 0:
-                    like[j] = by_degree[degree]
-                    continue
-                if plain:
-                    by_degree[degree] = count
-                distinct[count], like[j] = j, count
-                count += 1
-            for k in range(0, count, _BLOCK):
-                nodes = distinct[k : min(k + _BLOCK, count)]
-                _write(arcs, i, back, state, nodes, x)
-                score_rows(x, len(nodes), label >> 1, head, scores[k:])
-            for j in range(n):
-                out[q, j] = scores[u(like[j])]
+            _score_all(arcs, i, back, label >> 1, head, state, room, out[q])
         for j in range(n):
             if reached[j]:
                 reached[j], known[j] = False, 0
                 for family in range(len(sums)):
-                    store(
-                        sums,
-                        (family * n + j) * FAMILY,
-                        FAMILY,
-                        splat(sums, 0, FAMILY),
-                    )
+                    store(sums, (family * n + j) * FAMILY, FAMILY, zero)
+
+
+def _memory(arcs: Any, width: int, sources: ndarray) -> Any:
+    n, steps = len(arcs.degree), max(len(arcs.degree), len(arcs.label)) + 1
+    # For each node: its families, whether anything has reached it, its run
+    # under the label, its arcs under the reverse label, and whether the graph
+    # has it as an answer.
+    sums = np.zeros((width // FAMILY, n, FAMILY), np.float32)
+    state = sums, np.zeros(n, bool), *np.zeros((3, n), np.int32)
+    scratch = np.zeros(steps, np.int32), np.empty(steps, np.int32)
+    floats = np.empty((_BLOCK, width), np.float32), np.empty(n, np.float32)
+    room = *floats, *(np.empty(size, np.int64) for size in (n, n, 256))
+    return state, scratch, room, walk_space(arcs, sources)
+
+
+def _run(
+    fixed: tuple[Any, ...],
+    queries: Tensor,
+    ptr: Tensor,
+    targets: Tensor,
+    shape: tuple[int, int],
+) -> Tensor:
+    arcs, rules, head = (
+        as_arrays(fixed[0]),
+        as_arrays(fixed[1]),
+        arrays(fixed[2]),
+    )
+    (sources, labels), bounds, ends = arrays([queries, ptr, targets])
+    out = np.empty(shape, np.float32)
+
+    def task(part: slice) -> None:
+        _answer(
+            arcs, rules, head, sources[part], labels[part],
+            bounds[part.start : part.stop + 1], ends,
+            out if len(bounds) else out[part],
+            _memory(arcs, len(head[1]), sources[part]),
+        )  # fmt: skip
+
+    run_in_turn(task, len(sources), grain=8)
+    return torch.from_numpy(out)
 
 
 def features(
@@ -248,43 +289,13 @@ def features(
 ) -> Tensor:  # fmt: skip
     """Returns the features of ``targets``. The ``[2, Q]`` queries are nodes
     and labels, and query ``q`` has ``targets[ptr[q]:ptr[q + 1]]``."""
-    out = torch.empty(
-        len(targets),
-        num_features(len(rules.place) - 1),
-        dtype=torch.float32,
-        device='cpu',
-    )
-    fixed = as_arrays(arcs), as_arrays(rules), arrays(head)
-    sources, labels, bounds, *rest = arrays([*queries, ptr, targets, out])
-    run_in_turn(
-        lambda part: _answer(
-            *fixed,
-            sources[part],
-            labels[part],
-            bounds[part.start : part.stop + 1],
-            *rest,
-        ),
-        len(sources),
-        grain=8,
-    )
-    return out
+    shape = len(targets), len(head[1])
+    return _run((arcs, rules, head), queries, ptr, targets, shape)
 
 
 def rows(
     arcs: Arcs, rules: Rules, head: tuple[Tensor, ...], queries: Tensor
 ) -> Tensor:
     """Returns the ``[Q, N]`` scores of all nodes for ``[2, Q]`` queries."""
-    out = torch.empty(
-        queries.size(1), len(arcs.degree), dtype=torch.float32, device='cpu'
-    )
-    fixed = as_arrays(arcs), as_arrays(rules), arrays(head)
-    sources, labels, scores = arrays([*queries, out])
-    none = sources[:0]
-    run_in_turn(
-        lambda part: _answer(
-            *fixed, sources[part], labels[part], none, none, scores[part]
-        ),
-        len(sources),
-        grain=8,
-    )
-    return out
+    shape, none = (queries.size(1), len(arcs.degree)), queries.new_empty(0)
+    return _run((arcs, rules, head), queries, none, none, shape)

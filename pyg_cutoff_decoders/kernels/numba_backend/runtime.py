@@ -15,6 +15,8 @@ from .cache import KernelCache
 inline = numba.njit(
     forceinline=True, error_model='numpy', no_cpython_wrapper=True, _nrt=False
 )
+#: The same for a large part, which is compiled once and called.
+routine = numba.njit(error_model='numpy', no_cpython_wrapper=True, _nrt=False)
 
 
 def kernel(function: Callable[..., Any]) -> Any:

@@ -1,0 +1,155 @@
+"""`fit_links` and its predictor on typed graphs."""
+
+import copy
+
+import pandas
+import pytest
+import torch
+from test_rule_decoder import CITIES, PEOPLE, TEST, TRAIN, VALID
+from torch_geometric.data import HeteroData
+from torch_geometric.transforms import ToUndirected
+
+from pyg_cutoff_decoders import EdgeSet, LinkPredictor, fit_links
+from pyg_cutoff_decoders.decoders.rules import RuleDecoder
+
+COLUMNS = {'source': 'head', 'relation': 'relation', 'target': 'tail'}
+
+
+def table(*rows):
+    return pandas.DataFrame(rows, columns=['head', 'relation', 'tail'])
+
+
+def named(graph):
+    def name(k):
+        kind = (k >= PEOPLE) + (k >= PEOPLE + CITIES)
+        return f'{["person", "city", "country"][kind]} {k}'
+
+    relations = 'born in', 'lies in', 'citizen of'
+    rows = zip(
+        *graph.edge_index.tolist(), graph.edge_type.tolist(), strict=True
+    )
+    return table(*[(name(i), relations[r], name(j)) for i, j, r in rows])
+
+
+FACTS, HELD = named(TRAIN), named(TEST)
+
+
+@pytest.fixture(scope='module')
+def fitted():
+    return fit_links(FACTS, **COLUMNS, val_edge_index=named(VALID))
+
+
+def test_it_suggests_by_name_from_either_end(fitted):
+    assert fitted.chosen == 'rules'
+    assert fitted.validation['rules'].mrr > fitted.validation['popular'].mrr
+    assert fitted.evaluate(HELD, side='destination').mrr == 1
+    person, relation, country = HELD.iloc[0]
+    ((best, logit),) = fitted.suggest(person, 1, relation=relation)
+    assert best == country
+    people = dict(fitted.suggest(country, relation=relation, side='source'))
+    assert people[person] == pytest.approx(logit, abs=1e-3)
+    assert float(fitted.score(HELD)[0]) == pytest.approx(logit, abs=1e-3)
+    found = fitted.suggest_all(1, sources=[person], relation=relation)
+    assert found['tail'][0] == country and 0.05 < found['probability'][0] < 1
+
+
+def test_an_explanation_shows_the_rule_and_its_path(fitted):
+    person, relation, country = HELD.iloc[0]
+    (city,) = FACTS['tail'][FACTS['head'] == person]
+    why = fitted.explain(person, country, relation=relation, k=20)
+    assert why.paths[0] == (person, city, country)
+    assert why.evidence[0] == (
+        f'{person} -born in-> {city} -lies in-> {country} (rule: born in, '
+        f'then lies in; confidence 0.92, support 60)'
+    )
+    assert sum(why.terms.values()) == pytest.approx(why.logit)
+    assert why.terms['rules'] > 0
+    assert any('sources that share' in x for x in why.evidence)
+
+
+def test_every_step_of_a_path_is_a_triple():
+    torch.manual_seed(0)
+    index, types = torch.randint(9, (2, 50)), torch.randint(2, [50])
+    triples = {*zip(*index.tolist(), types.tolist(), strict=True)}
+    decoder = RuleDecoder(index, (9, 9), edge_type=types, max_length=3)
+    found = [x for j in range(9) for x in decoder.strongest(0, 1, j, 50)]
+    assert {fit.shared for fit in found} == {None, 1, 2}
+    for fit in found:
+        for k, label in enumerate(fit.labels):
+            pair = fit.nodes[k : k + 2][:: -1 if label % 2 else 1]
+            assert (*pair, label // 2) in triples
+
+
+def test_a_new_entity_needs_no_training(fitted, tmp_path):
+    predictor = copy.copy(fitted).add(
+        table(('Ada', 'born in', 'Ur'), ('Ur', 'lies in', 'Sumer'))
+    )
+    best = predictor.suggest('Ada', 3, relation='citizen of')
+    assert best[0][0] == 'Sumer'
+    predictor.save(tmp_path / 'file')
+    loaded = LinkPredictor.load(tmp_path / 'file')
+    assert loaded.suggest('Ada', 3, relation='citizen of') == best
+    assert loaded.explain('Ada', 'Sumer', relation='citizen of').paths[0] == (
+        'Ada',
+        'Ur',
+        'Sumer',
+    )
+
+
+def test_an_unknown_relation_is_named(fitted):
+    odd = table(('person 0', 'died in', 'city 90'))
+    for call in (
+        lambda: fitted.suggest('person 0', relation='died in'),
+        lambda: fitted.explain('person 0', 'city 90', relation='died in'),
+        lambda: fitted.score(odd),
+        lambda: fitted.add(odd),
+        lambda: fit_links(FACTS, **COLUMNS, val_edge_index=odd),
+    ):
+        with pytest.raises(KeyError, match='died in'):
+            call()
+    with pytest.raises(ValueError, match="'repeats' must be False"):
+        fit_links(FACTS, **COLUMNS, repeats=True)
+
+
+@pytest.mark.parametrize('count', [1, 2, 7])
+def test_a_few_triples(count):
+    predictor = fit_links(FACTS[-count:], **COLUMNS, directed=True)
+    assert predictor.score(FACTS[-count:]).isfinite().all()
+
+
+def test_twins_do_not_leak_into_validation(tmp_path):
+    torch.manual_seed(0)
+    data = HeteroData(user={'num_nodes': 100}, film={'num_nodes': 100})
+    data['user', 'rates', 'film'].edge_index = torch.randint(100, (2, 500))
+    data['user', 'knows', 'user'].edge_index = torch.randint(100, (2, 500))
+    predictor = fit_links(ToUndirected()(data), time_limit=4)
+    # Chance among 100 candidates is 0.05, and a leak would give over 0.5.
+    assert max(x.mrr for x in predictor.validation.values()) < 0.13
+    predictor.save(tmp_path / 'file')
+    loaded = LinkPredictor.load(tmp_path / 'file')
+    best = loaded.suggest(('user', 0), relation='rates')
+    assert best == predictor.suggest(('user', 0), relation='rates')
+    assert {kind for (kind, _), _ in best} == {'film'}
+
+
+@pytest.mark.parametrize('bipartite', [False, True])
+def test_complex_and_the_mix_contend(bipartite, tmp_path):
+    # Each relation joins the nodes of one hidden group to those of another.
+    torch.manual_seed(0)
+    i, r = torch.randint(120, [1200]), torch.randint(3, [1200])
+    j = (i + r + 1) % 12 + 12 * torch.randint(10, [1200])
+    size = (120, 120) if bipartite else 120
+    graph = EdgeSet(torch.stack([i, j]), size, edge_type=r)
+    state = torch.get_rng_state()
+    predictor = fit_links(graph, time_limit=600)
+    assert torch.get_rng_state().equal(state)
+    found = {name: x.mrr for name, x in predictor.validation.items()}
+    assert (
+        min(found[x] for x in ('rules', 'complex', 'complex + rules'))
+        > 2 * found['popular']
+    )
+    predictor.add(EdgeSet(torch.tensor([[120], [1]]), edge_type=0)).save(
+        tmp_path / 'file'
+    )
+    best = LinkPredictor.load(tmp_path / 'file').suggest(120, 5, relation=0)
+    assert best == predictor.suggest(120, 5, relation=0)
