@@ -81,13 +81,16 @@ def _samples(
 ) -> list[Sample]:
     samples, width = [], 1 + NEGATIVES
     held = held[:, : _most_triples(term.graph)]
-    for first in range(0, held.size(1), 128):
-        triples, log_count = sampler.draw(term, held[:, first : first + 128])
+    start, done, size = monotonic(), 0, 128.0
+    while done < held.size(1) and size >= 1:
+        part = held[:, done : done + int(min(size, held.size(1)))]
+        triples, log_count = sampler.draw(term, part)
         x = term.features(triples, sampler.backend).float()
         x = x.view(len(log_count), width, -1)
         samples.append((x, log_count, triples[2, ::width].clone()))
-        if monotonic() > stop:
-            break
+        # Many triples ask the same hubs, so take as many at once as time allows.
+        done, now = done + part.size(1), monotonic()
+        size = (stop - now) / (now - start + 1e-9) * done
     return samples
 
 

@@ -55,7 +55,8 @@ class Sampler:
         likelier the higher ``term`` scores it, or ``rival`` if it is given."""
         n = term.graph.num_nodes
         queries, columns = _both_ends(held), torch.arange(n, device='cpu')
-        queries = queries[:, queries[1].argsort(stable=True)]
+        order = encode(queries[1], queries[0], n).argsort(stable=True)
+        queries = queries[:, order]
         answers = queries[2, :, None].repeat(1, 1 + NEGATIVES)
         log_count = torch.empty_like(answers[:, 1:], dtype=torch.float32)
         step = max(1, _BAND // n)
@@ -70,9 +71,10 @@ class Sampler:
                 torch.searchsorted(self._asked, key, right=True),
             )
             competes[row, self._answers[at]] = False
-            rough = _flattened(
-                term.rows(nodes, labels, self.backend), competes
-            )
+            _, row, repeats = key.unique_consecutive(True, True)
+            new = repeats.cumsum(0) - 1
+            rows = term.rows(nodes[new], labels[new], self.backend)
+            rough = _flattened(rows, competes[new])[row]
             if rival is not None:
                 rough += _flattened(rival(nodes, labels, competes), competes)
             answers[part, 1:], log_count[part] = draw_negatives(
