@@ -9,7 +9,12 @@ from test_rule_decoder import CITIES, PEOPLE, TEST, TRAIN, VALID
 from torch_geometric.data import HeteroData
 from torch_geometric.transforms import ToUndirected
 
-from pyg_cutoff_decoders import EdgeSet, LinkPredictor, fit_links
+from pyg_cutoff_decoders import (
+    EdgeSet,
+    LinkPredictor,
+    RelationalDecoder,
+    fit_links,
+)
 from pyg_cutoff_decoders.decoders.rules import RuleDecoder
 
 COLUMNS = {'source': 'head', 'relation': 'relation', 'target': 'tail'}
@@ -153,3 +158,24 @@ def test_complex_and_the_mix_contend(bipartite, tmp_path):
     )
     best = LinkPredictor.load(tmp_path / 'file').suggest(120, 5, relation=0)
     assert best == predictor.suggest(120, 5, relation=0)
+
+
+def test_hetero_data_takes_new_nodes():
+    torch.manual_seed(0)
+    data = HeteroData(user={'num_nodes': 9}, film={'num_nodes': 8})
+    data['user', 'rates', 'film'].edge_index = torch.randint(8, (2, 30))
+    decoder = RuleDecoder(data, decoder=RelationalDecoder(1, 4), max_length=1)
+    decoder.scale = 0  # Then an old pair must keep its logit.
+    predictor = LinkPredictor(decoder, torch.randn(17, 4))
+    before = dict(predictor.suggest(('user', 1), relation='rates'))
+
+    more = HeteroData(user={'num_nodes': 11}, film={'num_nodes': 9})
+    more['user', 'rates', 'film'].edge_index = torch.tensor([[10, 10], [2, 8]])
+    predictor.add(ToUndirected()(more))
+    after = dict(predictor.suggest(('user', 1), relation='rates'))
+    assert after == pytest.approx(before | {('film', 8): after['film', 8]})
+    films = {k for (_, k), _ in predictor.suggest(('user', 10))}
+    assert films == {0, 1, 3, 4, 5, 6, 7}
+    odd = pandas.DataFrame({'source': [('user', 99)], 'target': [('film', 0)]})
+    with pytest.raises(ValueError, match='the next of its type'):
+        predictor.add(odd)

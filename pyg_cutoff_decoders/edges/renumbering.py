@@ -1,10 +1,11 @@
 """Giving a labelled graph the numbering of another."""
 
+import itertools
 from typing import TYPE_CHECKING, Any
 
 import torch
 
-from .labels import Labels, extend, locate
+from .labels import Labels, extend, in_order, locate
 
 if TYPE_CHECKING:
     from .edge_set import EdgeSet
@@ -64,6 +65,26 @@ def renumber(graph: 'EdgeSet', like: 'EdgeSet', name: str) -> 'EdgeSet':
                 f'graph that it goes with (got {mine})'
             )
     return graph.replace(**fields)
+
+
+def grouped_by_type(
+    graph: 'EdgeSet', old: 'EdgeSet'
+) -> tuple[dict[str, range], torch.Tensor]:
+    """Moves the nodes that ``graph`` has after those of a ``HeteroData`` into
+    the ranges of their types. Returns the ranges, and each node's index."""
+    sizes = {kind: len(ids) for kind, ids in (old.node_types or {}).items()}
+    labels = graph.names(0)
+    for label in in_order(labels[old.shape[0] :]):
+        if label not in sizes.items():
+            raise ValueError(
+                f"A new node of a 'HeteroData' must be the next of its type, "
+                f'one of {[*sizes.items()]} (got {label!r})'
+            )
+        sizes[label[0]] += 1
+    stops = [0, *itertools.accumulate(sizes.values())]
+    ranges = {x: range(*stops[k : k + 2]) for k, x in enumerate(sizes)}
+    index = [ranges[kind][k] for kind, k in labels]
+    return ranges, torch.tensor(index, device='cpu')
 
 
 def _kind_of_time(graph: 'EdgeSet') -> str:

@@ -9,14 +9,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..decoders.replica import snapshot
 from ..decoders.term import TermDecoder
 from ..edges.edge_set import EdgeSet
 from ..edges.labels import Labels, Names, find, plain, unknown
-from ..edges.renumbering import full_relation, relation_names
+from ..edges.renumbering import full_relation, grouped_by_type, relation_names
 from ..functional.exact_matrix import ExactMatrix
 from ..functional.ranker import Ranker
 from ..inputs.checks import check_range
 from .features import Rows
+from .frozen import Frozen, padded
 from .model import Model, backend_for
 from .reading import dislikes, joined
 from .scale import Scale
@@ -130,14 +132,43 @@ class State:
                     raise unknown(graph.names(end), label, f'{name}[{end}]')
             check_range(ids, f'{name}[{end}]', size)
 
+    def _with_typed_nodes(self, links: EdgeSet) -> tuple['State', EdgeSet]:
+        """Returns the state and ``links`` as a ``HeteroData`` with the new
+        nodes of ``links`` would number them."""
+        ranges, index = grouped_by_type(links, self.graph)
+
+        def moved(graph: EdgeSet) -> EdgeSet:
+            fields = {'node_types': ranges, 'stated_size': links.shape}
+            graph = graph.replace(edge_index=index[graph.edge_index], **fields)
+            return graph.replace()  # This drops the old labels.
+
+        graph, z = moved(self.graph), self.model.z
+        known = graph if self.known is self.graph else moved(self.known)
+        if isinstance(self.model.inner, Frozen) or not (
+            z is None or isinstance(z, Tensor)
+        ):
+            raise ValueError(
+                "New nodes of a 'HeteroData' need a typed decoder, and a 'z' "
+                'that is one tensor; build a new predictor'
+            )
+        if z is not None:
+            z = padded(z, len(index))[index.argsort().to(z.device)]
+        decoder = self.model.decoder
+        if isinstance(decoder, TermDecoder):
+            (decoder := snapshot(decoder)).hold(graph)
+        model = Model(decoder, z)
+        return replace(self, graph=graph, known=known, model=model), moved(
+            links
+        )
+
     def adding(self, links: EdgeSet, x: list[Rows | None]) -> 'State':
         """Returns the state with more links, which state all nodes."""
         old, batch = self.graph, self.graph.batch
         if links.shape != old.shape:
-            if old.node_types is not None or batch is not None:
+            if batch is not None:
                 raise ValueError(
-                    "A predictor of a 'HeteroData' or of a 'Batch' takes new "
-                    'links, but no new nodes; fit it again'
+                    "A predictor of a 'Batch' takes new links, but no new "
+                    'nodes; fit it again'
                 )
             for end, size in enumerate(links.shape):
                 if len(links.names(end)) < size:
@@ -145,6 +176,9 @@ class State:
                         f"'graph' has the new index {size - 1}, which has no "
                         f'label; add new nodes as a table or a NetworkX graph'
                     )
+            if old.node_types is not None:
+                state, links = self._with_typed_nodes(links)
+                return state.adding(links, x)
         if links.edge_type is not None and self.relations is not None:
             if links.relations is not None:
                 find(self.relations, links.relations, 'relation')

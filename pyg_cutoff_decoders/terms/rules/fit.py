@@ -88,7 +88,7 @@ def _samples(
         x = term.features(triples, sampler.backend).float()
         x = x.view(len(log_count), width, -1)
         samples.append((x, log_count, triples[2, ::width].clone()))
-        # Many triples ask the same hubs, so take as many at once as time allows.
+        # Triples share their queries, so take all at once that time allows.
         done, now = done + part.size(1), monotonic()
         size = (stop - now) / (now - start + 1e-9) * done
     return samples
