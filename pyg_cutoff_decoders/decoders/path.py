@@ -1,6 +1,6 @@
 """A decoder plus the short paths of its graph."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -93,26 +93,25 @@ class PathDecoder(TermDecoder):
             else graph.replace(directed=False)
         )
         if heuristic is None:
-            self._fit(None)
+            with fitting():
+                self._keep(fit_paths(self.paths.graph, self.host_backend))
 
-    def _fit(self, has_time: Callable[[], bool] | None) -> None:
-        with fitting():
-            fitted = fit_paths(self.paths.graph, self.host_backend, has_time)
+    def _keep(self, fitted: Sequence[Tensor]) -> None:
         for name, x in zip(_FITTED, fitted, strict=True):
             self.register_buffer(name, x.float().to(self.blend.device))
 
     @classmethod
-    def fitted_while(
-        cls, graph: EdgeSet, backend: str, has_time: Callable[[], bool]
+    def with_fit(
+        cls, graph: EdgeSet, fitted: Sequence[Tensor], backend: str
     ) -> 'PathDecoder':
-        """Returns a decoder whose fit stops once ``has_time`` says no.
+        """Returns a decoder with a fit that was made elsewhere.
 
         :meta private:
         """
         self = cls(graph, heuristic=HEURISTICS[0], backend=backend)
         self.heuristic = None
         self.hold(self.graph)
-        self._fit(has_time)
+        self._keep(fitted)
         return self
 
     @property

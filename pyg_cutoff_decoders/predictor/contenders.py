@@ -7,11 +7,14 @@ import torch
 
 from ..decoders.path import PathDecoder
 from ..decoders.replica import snapshot
+from ..decoders.term import fitting
 from ..edges.edge_set import EdgeSet
 from ..edges.splits import are_edges
+from ..terms.paths.fit import fit_paths
+from ..terms.paths.small import fit_small
 from ..terms.paths.term import HEURISTICS
-from .encoder import Recipe
-from .model import Model, Popularity
+from .encoder import Recipe, layout
+from .model import Model, Popularity, backend_for
 from .selection import SMALL, Trial
 from .training import RECIPES, Inputs, Training
 
@@ -43,18 +46,42 @@ def counts(trial: Trial) -> None:
         if trial.left() > 2 * trial.pace:
             trial.offer(name, heuristic(graph, name, backend), 'baseline')
 
+    if is_small(graph):
+        if trial.left() > 20 * trial.pace:
+            trial.show('Fitting the paths')
+            # On a handful of links, a fit deserves no more trust than a rule.
+            role = 'fitted' if len(graph) >= 30 else 'baseline'
+            trial.offer('paths', small_paths(graph), role)
+        return
     # The fit counts the paths of up to 120,000 pairs, twice.
     some = graph.edge_index[:, :: 1 + len(graph) // 256]
     first.decoder.term_logits(some[:, :1], None)  # This may compile.
     start = monotonic()
     first.decoder.term_logits(some, None)
-    counting = (monotonic() - start) / 256 * 4 * min(len(graph), 30_000)
+    counting = (monotonic() - start) / 256 * 2 * min(len(graph), 30_000)
     if trial.left() > counting + 2 * trial.pace:
         trial.show('Fitting the paths')
-        paths = PathDecoder.fitted_while(
-            graph, backend, lambda: trial.left() > trial.pace
+        with fitting():
+            fitted = fit_paths(
+                layout(graph), backend, lambda: trial.left() > trial.pace
+            )
+        trial.offer(
+            'paths', Model(PathDecoder.with_fit(graph, fitted, backend))
         )
-        trial.offer('paths', Model(paths))
+
+
+def is_small(graph: EdgeSet) -> bool:
+    """Returns whether there are too few links for the usual fits."""
+    steps = len(layout(graph).steps.to)  # Each link is a step of both ends.
+    return steps < 2 * 0.85 * SMALL
+
+
+def small_paths(graph: EdgeSet) -> Model:
+    """Returns the paths under the linear head that suits a small graph."""
+    backend = backend_for(graph)
+    with fitting():
+        fitted = fit_small(graph, backend)
+    return Model(PathDecoder.with_fit(graph, fitted, backend))
 
 
 class _Run:
@@ -135,7 +162,7 @@ def encoders(trial: Trial) -> None:
         _Run(name, recipe)
         for name, recipe in RECIPES.items()
         # A few links cannot train a vector for each node.
-        if (any(trial.x) if recipe.features else len(graph) >= 0.9 * SMALL)
+        if (any(trial.x) if recipe.features else not is_small(graph))
     ]
     n, m = graph.shape
     pairs = (

@@ -246,6 +246,8 @@ def _winner(trials: list[Trial], whole: EdgeSet) -> tuple[str, Model]:
     """Returns the best contender, with the held-back links put back."""
     if (name := choose(trials)) is not None:
         model, graph = trials[0].models[name], trials[0].graph
+        if name == 'paths' and len(trials) > 1:  # Every link counts here.
+            return name, contenders.small_paths(whole)
         return name, model if graph is whole else model.on(whole, graph)
     if whole.edge_type is not None:
         return 'rules', Model(RuleDecoder.fitted_within(0, whole))
