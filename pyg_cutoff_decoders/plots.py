@@ -24,8 +24,10 @@ from .edges.undirected import read_graph
 from .functional.decoding import decode_edges
 from .functional.report import reconstruction_report
 from .inputs.checks import check_count, check_embedding
+from .predictor.drawing import plot_explanation
 
 __all__ = [
+    'plot_explanation',
     'plot_graph',
     'plot_reconstruction',
     'plot_regions',

@@ -31,6 +31,7 @@ def clock(monkeypatch):
     reads = itertools.count()
     for module in fit, selection, contenders:
         monkeypatch.setattr(module, 'monotonic', lambda: next(reads) / 100)
+    monkeypatch.setattr(selection, 'FOLDS', 2)
     return reads
 
 
@@ -75,7 +76,7 @@ def test_labels_and_the_edges_that_go_back(tmp_path):
 
 def test_features_beat_paths_on_a_sparse_graph(device):
     edges, x = communities()
-    predictor = fit_links(Data(x, edges).to(device))
+    predictor = fit_links(Data(x, edges).to(device), time_limit=6)
     found = predictor.validation
     assert found['chosen'].hits[20] > 0.95 > 0.8 > found['paths'].hits[20]
     index = predictor.top_links(None, 3)[1].cpu()
@@ -119,7 +120,7 @@ def test_users_and_items(features):
             data[kind].x = torch.eye(4)[groups]
     likes = data['user', 'likes', 'item']
     likes.edge_index = (alike & (torch.rand(120, 40) < 0.5)).nonzero().T
-    best = fit_links(likes).top_links(None, 1)[1]
+    best = fit_links(likes, time_limit=5).top_links(None, 1)[1]
     assert alike.gather(1, best).float().mean() > 0.95
 
 

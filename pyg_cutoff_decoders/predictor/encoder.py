@@ -18,8 +18,9 @@ from ..kernels.pairs import expand, offsets
 from ..ops.paths import PathGraph
 from .features import FeatureMap, Features, Rows
 
-#: Up to this many edges times channels, new links reach all embeddings.
-_CHEAP = 2**22
+# New links reach all embeddings up to this many links times channels, and
+# also once their ends are more than this share of the graph's links.
+_CHEAP, _FEW = 2**22, 0.02
 
 
 class Recipe(NamedTuple):
@@ -211,7 +212,7 @@ class Encoder(NamedTuple):
                     start[nodes] = layer(weight)
             self_ = self._replace(start=start, inner=inner)
         cheap = len(new) * self.start.size(1) <= _CHEAP
-        if cheap or 50 * len(nodes := torch.cat(changed)) > len(new):
+        if cheap or len(nodes := torch.cat(changed)) > _FEW * len(new):
             return self_.embed(new)
         z, nodes = torch.cat(z) if old.bipartite else z, nodes.unique()
         z = grown(z, old, new)

@@ -1,0 +1,63 @@
+"""From a table of ratings to suggestions, reasons and a file, and on to the
+next day's rows. It needs the extras `tables` and `plots`."""
+
+import argparse
+from pathlib import Path
+
+import networkx as nx
+import pandas as pd
+
+from pyg_cutoff_decoders import LinkPredictor, fit_links
+from pyg_cutoff_decoders.plots import plot_explanation
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument(
+    '--movielens',
+    type=Path,
+    help="a folder with MovieLens's ratings.csv and movies.csv "
+    '(default: who attended which event, from Davis et al., 1941)',
+)
+parser.add_argument('--seconds', type=float, default=60)
+parser.add_argument('--out', type=Path, default=Path('out'))
+args = parser.parse_args()
+
+if args.movielens is None:
+    graph = nx.davis_southern_women_graph()
+    table = pd.DataFrame(graph.edges, columns=['user', 'item'])
+else:
+    ratings, films = (
+        pd.read_csv(args.movielens / f'{x}.csv') for x in ('ratings', 'movies')
+    )
+    table = ratings.merge(films, on='movieId')
+    table = table.rename(columns={'userId': 'user', 'title': 'item'})
+
+# One user arrives tomorrow, and a tenth of the rows are kept to judge by.
+newcomer = table.user.tolist()[0]
+test = table.sample(frac=0.1, random_state=0)
+rest = table.drop(test.index)
+today, tomorrow = rest[rest.user != newcomer], rest[rest.user == newcomer]
+
+predictor = fit_links(
+    today,
+    source='user',
+    target='item',
+    bipartite=True,
+    time_limit=args.seconds,
+)
+print(predictor)
+args.out.mkdir(parents=True, exist_ok=True)
+predictor.save(args.out / 'predictor.pt')
+
+predictor = LinkPredictor.load(args.out / 'predictor.pt').add(tomorrow)
+print(f'\nOn the rows that it has not seen:\n{predictor.evaluate(test, k=10)}')
+
+print(f'\nFor {newcomer}, who came after the fit:')
+print(predictor.suggest_all(3, sources=[newcomer]).to_string(index=False))
+explanation = predictor.explain(newcomer, predictor.suggest(newcomer)[0][0])
+print(f'\n{explanation}')
+
+plot_explanation(explanation).savefig(args.out / 'explanation.png', dpi=100)
+predictor.suggest_all(k=10).to_csv(args.out / 'suggestions.csv', index=False)
+print(
+    f'\nSaved suggestions.csv, explanation.png and predictor.pt in {args.out}'
+)
