@@ -9,6 +9,7 @@ from .decoders.multi_pivot import MultiPivotDecoder
 from .decoders.path import PathDecoder
 from .decoders.refinement import GraphiteRefinement
 from .decoders.relational import RelationalDecoder
+from .decoders.rules import RuleDecoder
 from .decoders.stock import factors
 from .edges.edge_set import EdgeSet
 from .embedding.embed import embed
@@ -45,6 +46,7 @@ __all__ = [
     'PathDecoder',
     'ReconstructionReport',
     'RelationalDecoder',
+    'RuleDecoder',
     'SparseRows',
     'all_pairs_loss',
     'bounds',
