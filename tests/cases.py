@@ -187,8 +187,9 @@ class Largest(TorchDispatchMode):
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         out = func(*args, **(kwargs or {}))
-        if isinstance(out, torch.Tensor) and not func.is_view:
-            self.size = max(self.size, out.numel())
+        for x in out if isinstance(out, tuple) else [out]:
+            if isinstance(x, torch.Tensor) and not func.is_view:
+                self.size = max(self.size, x.numel())
         return out
 
 

@@ -4,7 +4,7 @@ The public calls run in Triton's interpreter, and their launches are recorded.
 A second process replays them through `JITFunction.warmup`, so that Triton
 specialises each as it would on a card. As a script it covers every width:
 
-    python tests/gpu_builds.py [--root DATA] [folders that each hold a Triton]
+    python tests/gpu_builds.py --sm 80 [--root DATA] [folders with a Triton]
 
 Without a GPU, set TRITON_INTERPRET=1: Triton reads it as it is imported.
 """
@@ -23,12 +23,14 @@ from pathlib import Path
 from unittest import mock
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch_geometric import seed_everything
 from torch_geometric.datasets import Planetoid
 from torch_geometric.nn import GAE, GCN
 
 import pyg_cutoff_decoders as package
 from pyg_cutoff_decoders.kernels import triton_backend
+from pyg_cutoff_decoders.ops import edge
 
 
 def modules():
@@ -67,6 +69,41 @@ def recording():
         yield launches
 
 
+@contextlib.contextmanager
+def stubbed():
+    """Yields a list of launches, none of which runs. The flag of a bad index
+    is checked as on a card."""
+    launches = []
+    with contextlib.ExitStack() as stack:
+        for module in modules():
+            for name, stub in [
+                ('launch', lambda kernel, *_, **__: launches.append(kernel)),
+                ('_check', lambda valid: torch._assert_async(valid, '')),
+            ]:
+                if hasattr(module, name):
+                    stack.enter_context(mock.patch.object(module, name, stub))
+        yield launches
+
+
+def operations(decoder, z, index):
+    """The launches of a forward and backward pass, and its operations other
+    than views. Allocations count."""
+    found = []
+
+    class Record(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            if func.namespace == 'pyg_cutoff_decoders':
+                with Record():
+                    return getattr(edge, func._opname[4:])(*args)
+            found.extend([] if func.is_view else [func])
+            return func(*args, **(kwargs or {}))
+
+    leaves, grad = [z, *decoder.parameters()], z.new_ones(index.size(1))
+    with stubbed() as launches, Record():
+        torch.autograd.grad(decoder(z, index), leaves, grad)
+    return found + launches
+
+
 def public_calls(width, dtype=torch.float32, n=17, edges=16, aligned=True):
     """Every call that reaches a kernel."""
     device = 'cuda' if torch.cuda.is_available() else 'cpu'
@@ -97,6 +134,9 @@ def public_calls(width, dtype=torch.float32, n=17, edges=16, aligned=True):
     package.decode_edges(decoder, z, num_edges=3)
     package.top_links(decoder, z, 2)
     package.evaluate_links(decoder, z, index)
+    paths = package.PathDecoder(index, n, decoder, heuristic='adamic_adar')
+    package.top_links(paths, z, 2)
+    package.decode_edges(paths, z, num_edges=3)
 
 
 @contextlib.contextmanager
@@ -108,6 +148,11 @@ def settings(deterministic=False, precision='highest'):
     finally:
         torch.use_deterministic_algorithms(False)
         torch.set_float32_matmul_precision('highest')
+
+
+def launched_on(launches, capability):
+    """Those that `backend='auto'` would launch on such a card."""
+    return [x for x in launches if capability >= 80 or '.edge:' in x[0]]
 
 
 def build(launches, capability, triton=None):
@@ -231,7 +276,7 @@ def cora(root):
     )
 
 
-def _main(tritons, root):
+def _main(tritons, root, capabilities):
     with recording() as launches:
         quick_set()
         if root is not None:
@@ -248,12 +293,13 @@ def _main(tritons, root):
                     public_calls(width, torch.float16)
     failed = False
     for triton in tritons or [None]:
-        for capability in 80, 90:
-            built = build(launches, capability, triton)
-            found = sorted(set(faults(launches, built)))
+        for capability in capabilities:
+            wanted = launched_on(launches, capability)
+            built = build(wanted, capability, triton)
+            found = sorted(set(faults(wanted, built)))
             failed |= bool(found)
             print(
-                f'{triton or "Triton"}, sm_{capability}: {len(launches):,} '
+                f'{triton or "Triton"}, sm_{capability}: {len(wanted):,} '
                 f'launches, {len({k["id"] for k in built})} kernels',
                 *found, sep='\n  ', flush=True,
             )  # fmt: skip
@@ -267,4 +313,11 @@ if __name__ == '__main__':
         parser = argparse.ArgumentParser()
         parser.add_argument('tritons', nargs='*')
         parser.add_argument('--root', type=Path)
+        parser.add_argument(
+            '--sm',
+            dest='capabilities',
+            type=int,
+            action='append',
+            required=True,
+        )
         _main(**vars(parser.parse_args()))

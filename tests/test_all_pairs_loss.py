@@ -99,7 +99,7 @@ def test_relative_accuracy_at_any_logit(target, bias):
     x = decoder.bias.double()
     close(loss, -torch.nn.functional.logsigmoid(-x))
     close(
-        torch.autograd.grad(loss, decoder.bias_copies)[0].sum() / 30,
+        torch.autograd.grad(loss, decoder.bias_copies)[0][0] * 2,
         x.sigmoid(),
     )
 

@@ -1,16 +1,27 @@
 """What is particular to each decoder."""
 
+import copy
 import itertools
 
 import pytest
 import torch
-from cases import F, N, close, in_float64, inputs, make, perturb
+from cases import F, N, close, formula, in_float64, inputs, make, perturb
+from torch.nn.utils import prune
+from torch.nn.utils.parametrizations import spectral_norm
 from torch_geometric.nn import ARGVA, GAE, InnerProductDecoder
 
 from pyg_cutoff_decoders import (
     ComplexInnerProductDecoder,
     CutoffDecoder,
+    GraphiteDecoder,
     MultiPivotDecoder,
+    RelationalDecoder,
+    all_pairs_loss,
+    decode_edges,
+    factors,
+    sampled_loss,
+    softmax_loss,
+    top_links,
 )
 
 BANDS = ['identity', 'diagonal', 'upper', 'lower', 'tridiagonal']
@@ -22,10 +33,54 @@ def test_cutoff_by_hand():
     z = torch.tensor([[3.0, 4.0], [0.0, 2.0]])
     out = decoder(z, [[0, 0], [1, 0]], sigmoid=False)
     assert out.tolist() == pytest.approx([-8 - 5 - 3, 2 - 12.5 - 3])
-    decoder.reset_parameters()
-    assert decoder.weight.tolist() == [1, 1]
     with pytest.raises(ValueError, match='cone=False'):
         CutoffDecoder(2, cone=False).cone = 1.0
+
+
+def test_an_assigned_value_is_the_start():
+    decoder = CutoffDecoder(2)
+    decoder.weight, decoder.cone = torch.tensor([2.0, -1.0]), 0.5
+    decoder.bias = -2.0
+    decoder.bias -= 1
+    perturb(decoder).to('meta').to_empty(device='cpu')
+    model = GAE(torch.nn.Identity(), decoder)
+    loaded = CutoffDecoder(2)
+    loaded.load_state_dict(decoder.state_dict())
+    for x in model.decoder, loaded:
+        assert (x.weight.tolist(), x.cone, x.bias) == ([2, -1], 0.5, -3)
+
+
+@pytest.mark.parametrize('learn_weight', [True, False])
+@pytest.mark.parametrize(
+    'edit',
+    [
+        'torch.nn.init.constant_(d.bias, -3)',
+        'torch.nn.init.zeros_(d.cone)',
+        'torch.nn.init.uniform_(d.weight)',
+        'd.weight.data[-1] = -1',
+        'd.weight[1:].detach().neg_()',
+        'd.weight[0] -= 1',
+        'd.bias.data = torch.tensor(-3.0)',
+        'torch.neg(torch.ones(2), out=d.weight.detach())',
+    ],
+)
+def test_an_edit_in_place_raises(edit, learn_weight):
+    d = CutoffDecoder(2, learn_weight=learn_weight)
+    with pytest.raises(RuntimeError, match='assign to them'):
+        exec(edit, {'d': d, 'torch': torch})
+
+
+def test_values_can_be_read_as_plain_tensors(tmp_path):
+    decoder = make('cutoff')
+    weight = decoder.weight
+    for x in weight.clone(), weight * 2, 2 - weight, torch.cat([weight] * 2):
+        assert type(x) is torch.Tensor and x.requires_grad
+    assert torch.zeros(F).copy_(weight).equal(weight)
+    assert repr(decoder.bias).startswith('tensor(')
+    assert f'{decoder.bias:.2f}' == f'{decoder.bias.item():.2f}'
+    torch.save(weight.detach(), tmp_path / 'weight.pt')
+    assert torch.load(tmp_path / 'weight.pt', weights_only=True).equal(weight)
+    assert copy.deepcopy(weight.detach()).tolist() == weight.tolist()
 
 
 def test_cutoff_starts_as_the_stock_decoder():
@@ -44,16 +99,25 @@ def test_gae_restores_the_signs():
 
 
 @pytest.mark.parametrize(
-    'optimizer, speeds',
-    [(torch.optim.Adam, (30, 1, 1)), (torch.optim.SGD, (1, 1 / 16, 1 / 16))],
+    'optimizer, mean, speeds',
+    [
+        (torch.optim.Adam, 0, (0.543, 1, 1)),
+        (torch.optim.Adam, -0.5, (30.5, 1, 1)),
+        (torch.optim.SGD, 0, (1 / 4, 1 / 16, 1 / 16)),
+        (torch.optim.SGD, -0.5, (5 / 4, 1 / 16, 1 / 16)),
+    ],
 )
-def test_learning_speeds(optimizer, speeds):
-    decoder = CutoffDecoder(1)
-    step = optimizer(decoder.parameters(), lr=0.01)
-    (decoder.bias + decoder.cone + decoder.weight.sum()).backward()
-    step.step()
-    moved = -decoder.bias, -decoder.cone, 1 - decoder.weight
-    assert [100 * x.item() for x in moved] == pytest.approx(speeds, rel=1e-3)
+def test_learning_speeds(optimizer, mean, speeds):
+    decoder = CutoffDecoder(1).double()
+    torch.nn.init.constant_(decoder.bias_copies, mean)
+
+    def values():
+        return torch.stack([decoder.bias, decoder.cone, decoder.weight[0]])
+
+    (before := values()).sum().backward()
+    optimizer(decoder.parameters(), lr=1e-3).step()
+    moved = 1000 * (before - values())
+    assert moved.tolist() == pytest.approx(speeds, rel=2e-3)
 
 
 def test_weight_decay_pulls_toward_the_start():
@@ -86,6 +150,31 @@ def test_stock_checkpoint_loads_and_resets_the_decoder(build):
     assert list(state) == keys
 
 
+def test_stock_checkpoint_without_metadata_loads_into_an_untrained_decoder():
+    stock, model = _gae(), _gae(CutoffDecoder(F))
+    model.load_state_dict(dict(stock.state_dict()))
+    assert model.encoder.weight.equal(stock.encoder.weight)
+
+
+@pytest.mark.parametrize('metadata', [False, True])
+@pytest.mark.parametrize('assigned', [False, True])
+def test_an_encoders_checkpoint_leaves_the_decoder_alone(metadata, assigned):
+    model, (z, index) = _gae(CutoffDecoder(F)), inputs()
+    if assigned:
+        model.decoder.bias = -3.0
+    else:
+        perturb(model.decoder)
+    state, expected = model.state_dict(), model.decode(z, index)
+    keys = [key for key in state if key.startswith('decoder.')]
+    for key in keys:
+        del state[key]
+    state = state if metadata else dict(state)
+    assert model.load_state_dict(state, strict=False).missing_keys == keys
+    with pytest.raises(RuntimeError, match='Missing key'):
+        model.load_state_dict(state)
+    assert model.decode(z, index).equal(expected)
+
+
 def test_stock_checkpoint_can_be_assigned_to_a_meta_model():
     model = _gae(CutoffDecoder(F)).to('meta')
     model.load_state_dict(_gae().state_dict(), assign=True)
@@ -101,18 +190,113 @@ def test_checkpoints_that_must_not_load():
         _gae(CutoffDecoder(F)).load_state_dict(state)
 
 
-def test_the_stored_form_keeps_its_meaning():
+@pytest.mark.parametrize('bias', [0.0, 1e-3, -0.3, -3.75, 1e4])
+def test_the_form_that_was_released_keeps_its_meaning(bias):
     decoder = CutoffDecoder(2)
     decoder.load_state_dict(
         {
             'weight_start': torch.tensor([1.0, -1.0]),
             'weight_copies': torch.full((16, 2), 0.25),
             'cone_copies': torch.full((16,), 0.5),
-            'bias_copies': torch.full((900,), -0.125),
+            'bias_copies': torch.full((900,), bias / 30),
         }
     )
-    assert decoder.weight.tolist() == [1.25, -0.75]
-    assert (decoder.cone.item(), decoder.bias.item()) == (0.5, -3.75)
+    assert decoder.weight.tolist() == [1.25, -0.75] and decoder.cone == 0.5
+    assert decoder.bias.item() == pytest.approx(bias, rel=1e-6, abs=1e-6)
+
+
+def test_the_stored_form_keeps_its_meaning():
+    decoder = CutoffDecoder(2)
+    decoder.load_state_dict(
+        {
+            'start': torch.tensor([1.0, -1.0, 0.25, -2.0]),
+            'weight_copies': torch.full((16, 2), 0.25),
+            'cone_copies': torch.full((16,), 0.5),
+            'bias_copies': torch.full((900,), -0.25),
+        }
+    )
+    assert decoder.weight.tolist() == [1.25, -0.75] and decoder.cone == 0.75
+    assert decoder.bias.item() == pytest.approx(-3.190816)
+
+
+def test_no_noise_without_a_gradient_or_in_factors():
+    clean, noisy = CutoffDecoder(F), CutoffDecoder(F, noise=0.3)
+    z, index = inputs()
+    assert not noisy(z, index).equal(clean(z, index))
+    close(noisy.factors(z), clean.factors(z))
+    wrapped = GraphiteDecoder(F, decoder=noisy)
+    assert wrapped.factors(z)[0].equal(wrapped.factors(z)[0])
+    with torch.no_grad():
+        assert noisy(z, index).equal(clean(z, index))
+        assert noisy.forward_all(z).equal(clean.forward_all(z))
+    assert noisy.training
+
+
+class Lowered(CutoffDecoder):
+    def forward(self, z, edge_index, sigmoid=True):
+        return super().forward(z, edge_index, False) - 5
+
+
+def hooked(decoder):
+    decoder.register_forward_hook(lambda *args: args[-1] - 5)
+    return decoder
+
+
+@pytest.mark.parametrize(
+    'build, cause',
+    [
+        (lambda: Lowered(F), "its own 'forward'"),
+        (lambda: hooked(CutoffDecoder(F)), 'a forward hook'),
+        (lambda: hooked(InnerProductDecoder()), 'a forward hook'),
+    ],
+)
+def test_a_changed_forward_is_ranked_and_otherwise_refused(build, cause):
+    decoder, (z, index) = build(), inputs()
+    for function in sampled_loss, all_pairs_loss, softmax_loss:
+        with pytest.raises(TypeError, match=cause):
+            function(decoder, z, index)
+    for function in decode_edges, factors:
+        with pytest.raises(TypeError, match=cause):
+            function(decoder, z)
+    close(
+        top_links(decoder, z, 3)[0], top_links(CutoffDecoder(F), z, 3)[0] - 5
+    )
+
+
+def test_a_hook_on_relations_is_refused():
+    decoder, (z, index) = hooked(RelationalDecoder(3, F)), inputs()
+    with pytest.raises(TypeError, match='a forward hook'):
+        sampled_loss(decoder.relation(1), z, index)
+    with pytest.raises(TypeError, match='a forward hook'):
+        sampled_loss(decoder, z, index, edge_type=index[0] % 3)
+
+
+def test_one_relation_for_all_edges():
+    decoder, (z, index) = RelationalDecoder(3, F), inputs()
+    assert decoder(z, index, 2).equal(decoder(z, index, 0 * index[0] + 2))
+
+
+def test_parametrisations_and_empty_subclasses_are_honoured():
+    class Empty(CutoffDecoder):
+        pass
+
+    z, index = inputs()
+    normed = spectral_norm(make('cutoff'), 'weight_copies').eval()
+    for decoder in normed, perturb(Empty(F)):
+        logits = decoder(z, index, False)
+        close(logits, formula(decoder, z, z)[tuple(index)])
+        left, right = factors(decoder, z)
+        close((left @ right.T)[tuple(index)], logits)
+        best, ends = top_links(decoder, z, 1)
+        close(best[:, 0], decoder(z, (torch.arange(N), ends[:, 0]), False))
+
+
+def test_a_pruned_decoder_scores_with_its_mask():
+    decoder, (z, index) = make('cutoff'), inputs()
+    prune.l1_unstructured(decoder, 'weight_copies', 0.5)
+    close(decoder(z, index, False), formula(decoder, z, z)[tuple(index)])
+    with pytest.raises(TypeError, match='a forward hook'):
+        sampled_loss(decoder, z, index)
 
 
 @pytest.mark.parametrize('inner, outer', list(itertools.product(BANDS, BANDS)))

@@ -1,6 +1,7 @@
 """`backend='auto'` works wherever the stock decoder does."""
 
 import warnings
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -13,6 +14,16 @@ from pyg_cutoff_decoders.inputs import devices
 from pyg_cutoff_decoders.ops import backend
 
 CPU = torch.device('cpu')
+
+
+@pytest.fixture(autouse=True)
+def nothing_has_failed(monkeypatch):
+    monkeypatch.setattr(backend, '_automatic', {})
+    monkeypatch.setattr(backend, '_warned', set())
+
+
+def given_up():
+    return {key[0] for key, x in backend._automatic.items() if x == 'torch'}
 
 
 def answers(p, name):
@@ -35,48 +46,38 @@ def answers(p, name):
 )
 @pytest.mark.parametrize('module', ['edge', 'loss', 'scan'])
 def test_a_triton_that_fails(error, module, monkeypatch):
-    pytest.importorskip('triton')
+    triton = pytest.importorskip('triton')
     device = 'cuda:0' if torch.cuda.is_available() else 'cpu'
 
-    def fail(*_, **__):
-        raise error
+    def launch(*_, **__):  # It raises from Triton's own namespace.
+        exec('raise error', {'__name__': triton.__name__, 'error': error})
 
-    monkeypatch.setattr(backend._module('triton', module), 'launch', fail)
-    monkeypatch.setattr(
-        backend, '_automatic', {torch.device(device): 'triton'}
-    )
-    # CUDA tensors, for which these may stand in, have no short route.
-    monkeypatch.setattr(
-        package.CutoffDecoder, 'direct_logits', lambda *_: None
-    )
+    monkeypatch.setattr(backend._module('triton', module), 'launch', launch)
+    monkeypatch.setattr(backend, '_choose', lambda *_: 'triton')
     p = problem('cutoff', 'plain', device, 12)
     with pytest.warns(RuntimeWarning, match=str(error)) as caught:
         found = answers(p, 'auto'), answers(p, 'auto')
-    assert len(caught) == 1
+    assert len(caught) == 1 and given_up() == {module}
     close(found, [answers(p, 'torch')] * 2)
     with pytest.raises(type(error), match=str(error)):
         answers(p, 'triton')
 
 
-def test_a_card_below_sm_80(monkeypatch):
-    class OnOldCard:
-        device = torch.device('cuda', 5)
-
-    monkeypatch.setattr(backend, '_automatic', {})
-    monkeypatch.setattr(backend, '_HAS_TRITON', True)
-    monkeypatch.setattr(torch.cuda, 'get_device_capability', lambda _: (7, 5))
-    z, index = torch.tensor([[2.0], [3.0]]), torch.tensor([[0], [1]])
-    args = z, None, torch.ones(1), None, None, index
-    with pytest.warns(RuntimeWarning, match='sm_75') as caught:
-        for _ in range(2):
-            out = backend.run_kernel(
-                'auto',
-                OnOldCard,
-                'edge',
-                lambda k: (k.__name__, k.forward(*args)),
-            )
-            assert 'torch_backend' in out[0] and out[1].item() == 6
-    assert len(caught) == 1
+@pytest.mark.parametrize(
+    'capability, with_kernels',
+    [((7, 0), []), ((7, 5), ['edge']), ((8, 0), ['edge', 'loss', 'scan'])],
+)
+def test_older_cards(capability, with_kernels, monkeypatch, recwarn):
+    pytest.importorskip('triton')
+    x = SimpleNamespace(device=torch.device('cuda', 5), dtype=torch.float32)
+    monkeypatch.setattr(
+        torch.cuda, 'get_device_capability', lambda _: capability
+    )
+    for name in 2 * ['edge', 'loss', 'scan']:
+        module = backend.run_kernel('auto', x, name, lambda k: k.__name__)
+        assert ('triton_backend' in module) == (name in with_kernels)
+    told = [w for w in recwarn if 'below sm_' in str(w.message)]
+    assert len(told) == 3 - len(with_kernels)
 
 
 @pytest.mark.parametrize(
@@ -104,16 +105,23 @@ def test_a_numba_whose_internals_have_moved(moved, tmp_path):
             print('raised')
     """
     out = run_python(code, NUMBA_CACHE_DIR=str(tmp_path))
-    assert out.count('plain torch takes over') == 1
+    assert out.count("'edge' kernel cannot run") == 1
     assert out.split()[-1] == 'raised'
 
 
-def test_bad_input_does_not_cost_the_kernels(monkeypatch):
-    monkeypatch.setattr(backend, '_automatic', {})
+def test_bad_input_does_not_cost_the_kernels():
     with warnings.catch_warnings(), pytest.raises(IndexError):
         warnings.simplefilter('error')
         package.CutoffDecoder(2)(torch.ones(3, 2), [[0], [3]])
-    assert backend._automatic == {CPU: 'numba'}
+    assert backend._automatic and not given_up()
+
+
+def test_input_that_only_the_twin_takes_does_not_cost_the_kernels():
+    z, index = torch.tensor([[2.0], [3.0]]), torch.tensor([[0], [1]])
+    args = z, None, torch.ones(1), None, None, torch._neg_view(-index)
+    with pytest.warns(RuntimeWarning, match='negative bit'):
+        out = backend.run_kernel('auto', z, 'edge', lambda k: k.forward(*args))
+    assert out.item() == 6 and not given_up()
 
 
 class NoFloat64(TorchDispatchMode):

@@ -10,6 +10,8 @@ import pytest
 import torch
 from cases import gradients, inputs, make, run_python
 
+from pyg_cutoff_decoders.kernels.numba_backend import threads
+
 SET_UP = """
 import os, sys, threading, torch
 from pyg_cutoff_decoders import CutoffDecoder
@@ -44,6 +46,17 @@ def test_calls_from_several_threads():
 
     with ThreadPoolExecutor(4) as pool:
         assert all(map(torch.equal, pool.map(work, jobs), map(work, jobs)))
+
+
+@pytest.mark.parametrize(
+    'workers', [threads._workers, threads._Pool()], ids=['default', 'own']
+)
+def test_threads_do_every_part_and_hand_back_errors(workers, threads):
+    threads(3)
+    assert workers.run(lambda k: k * k, 7) == [k * k for k in range(7)]
+    for _ in range(20):
+        with pytest.raises(ZeroDivisionError):
+            workers.run(lambda k: 1 / (k - 2), 3)
 
 
 @pytest.mark.skipif(not hasattr(os, 'fork'), reason=f'{sys.platform}')

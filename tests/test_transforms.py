@@ -64,11 +64,11 @@ def test_forward_derivative_of_a_parameter():
     z, index = inputs()
     with forward_ad.dual_level():
         copies = decoder.bias_copies.detach()
-        dual = forward_ad.make_dual(copies, torch.ones_like(copies))
+        dual = forward_ad.make_dual(copies, torch.eye(len(copies))[0])
         out = torch.func.functional_call(
             decoder, {'bias_copies': dual}, (z, index, False)
         )
-        close(forward_ad.unpack_dual(out).tangent, torch.full([150], 30.0))
+        close(forward_ad.unpack_dual(out).tangent, torch.full([150], 0.5))
 
 
 @pytest.mark.parametrize('reentrant', [False, True])

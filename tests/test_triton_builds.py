@@ -8,12 +8,22 @@ import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch_geometric.nn import InnerProductDecoder
 
 import pyg_cutoff_decoders as package
+from pyg_cutoff_decoders.kernels.pairs import (
+    Addends,
+    Marks,
+    Pairs,
+    Rows,
+    offsets,
+    pointers,
+)
 from pyg_cutoff_decoders.ops import backend
 
 pytest.importorskip('triton')
 import gpu_builds  # noqa: E402
+from gpu_builds import operations, stubbed  # noqa: E402
 
 DEVICE = 'cuda:0' if torch.cuda.is_available() else 'cpu'
 
@@ -36,8 +46,9 @@ def test_no_kernel_is_left_out(launches):
     assert defined and defined == {launch[0] for launch in launches}
 
 
-@pytest.mark.parametrize('capability', [80, 90])
+@pytest.mark.parametrize('capability', [75, 80, 90])
 def test_launches_build_without_spills(launches, capability):
+    launches = gpu_builds.launched_on(launches, capability)
     built = gpu_builds.build(launches, capability)
     assert not set(gpu_builds.faults(launches, built))
     for (_, _, options, _), kernel in zip(launches, built, strict=True):
@@ -58,8 +69,8 @@ def problem(n, edges, width=16, dtype=torch.float32):
     [
         (torch.float32, 'highest', 'ieee'),
         (torch.float32, 'high', 'tf32'),
-        (torch.float16, 'highest', 'tf32'),
-        (torch.float64, 'medium', 'ieee'),
+        (torch.float16, 'highest', 'ieee'),
+        (torch.float64, 'high', None),
     ],
 )
 def test_losses_follow_the_precision(loss, dtype, setting, expected):
@@ -68,23 +79,26 @@ def test_losses_follow_the_precision(loss, dtype, setting, expected):
         gpu_builds.settings(False, setting),
     ):
         loss(*problem(9, 9, dtype=dtype))
-    assert {x[2].get('PRECISION', expected) for x in launches} == {expected}
+    found = {x[2].get('PRECISION') for x in launches}
+    assert found == {None, expected}
 
 
-@pytest.mark.parametrize(
-    'loss', [package.all_pairs_loss, package.softmax_loss]
-)
-def test_float64_on_a_triton_without_its_dot(loss, monkeypatch):
-    import triton.language as tl
+def test_the_newer_switch_for_tf32_is_followed():
+    if not hasattr(torch.backends.cuda.matmul, 'fp32_precision'):
+        pytest.skip('It came with torch 2.9')
+    with gpu_builds.recording() as launches, gpu_builds.settings():
+        torch.backends.cuda.matmul.fp32_precision = 'tf32'
+        package.all_pairs_loss(*problem(9, 9))
+    assert 'tf32' in {x[2].get('PRECISION') for x in launches}
 
-    from pyg_cutoff_decoders.kernels.triton_backend import tiles
 
-    monkeypatch.setattr(tiles, '_WIDEST_DOT', tl.constexpr(32))
-    monkeypatch.delattr(tl, 'dot')
-    decoder, z, index = problem(40, 60, 18, torch.float64)
-    found = [loss(decoder, z, index, backend=x) for x in ('triton', 'torch')]
-    ours, twin = ((x, *torch.autograd.grad(x, z)) for x in found)
-    torch.testing.assert_close(ours, twin, rtol=1e-10, atol=1e-12)
+def test_tf32_gets_rounded_operands_so_that_it_truncates_nothing():
+    x = 1 + torch.rand(1000, 16, device=DEVICE)
+    with gpu_builds.settings(False, 'high'):
+        rounded = backend._module('triton', 'loss')._operand(x)
+    assert not (rounded.view(torch.int32) & 0x1FFF).any()
+    assert (rounded - x).abs().max() <= 2**-11
+    assert (rounded - x).mean().abs() < 2**-16
 
 
 def test_mini_batches_share_their_kernels():
@@ -103,9 +117,8 @@ def test_mini_batches_share_their_kernels():
 def test_one_embed_builds_few_kernels(monkeypatch):
     from pyg_cutoff_decoders.embedding import solver
 
-    monkeypatch.setattr(
-        backend, '_automatic', {torch.device(DEVICE): 'triton'}
-    )
+    monkeypatch.setattr(backend, '_automatic', {})
+    monkeypatch.setattr(backend, '_choose', lambda *_: 'triton')
     edges = package.graphs.grid([2, 3]).edge_index.to(DEVICE)
     fit = solver.Fit(solver.Problem(edges[:, edges[0] < edges[1]], 6, int))
     monkeypatch.setattr(solver, 'STEPS', 1)
@@ -149,16 +162,11 @@ class Waits(TorchFunctionMode):
 
 
 @pytest.fixture
-def on_a_card(monkeypatch):
-    """Kernels are not run, and their flag is checked as on a card."""
-    for module in gpu_builds.modules():
-        if hasattr(module, 'launch'):
-            monkeypatch.setattr(module, 'launch', lambda *_, **__: None)
-    edge = backend._module('triton', 'edge')
-    monkeypatch.setattr(edge, '_check', lambda valid: None)
+def on_a_card():
+    with stubbed():
+        yield
 
 
-@pytest.mark.parametrize('ordered', [False, True])
 @pytest.mark.parametrize(
     'function, most',
     [
@@ -168,11 +176,11 @@ def on_a_card(monkeypatch):
         (package.softmax_loss, 1),
     ],
 )
-def test_waits_for_the_device(function, most, ordered, on_a_card):
+def test_waits_for_the_device(function, most, on_a_card):
     decoder, z, index = problem(200, 300)
     edges, others = package.EdgeSet(index), package.EdgeSet(index[:, :9])
     function(decoder, z, edges, exclude=others)
-    with gpu_builds.settings(ordered), Waits() as waits:
+    with Waits() as waits:
         function(decoder, z, edges, exclude=others).backward()
     assert len(waits.calls) <= most, waits.calls
     with Waits() as waits:
@@ -196,3 +204,72 @@ def test_top_links_issues_few_operations():
     with Count() as count:
         package.top_links(decoder, z, 10)
     assert count.calls < 400
+
+
+def test_edge_scores_issue_no_more_operations_than_the_stock_decoder():
+    decoder, z, index = problem(30, 20)
+    ours = operations(decoder, z, index)
+    assert len(ours) <= len(operations(InnerProductDecoder(), z, index)), ours
+
+
+def scan_problem(kind, n=70, m=150):
+    """Rows with ties and addends, and both scanners of their columns."""
+    left, right = (torch.randn(size, 3).double() for size in (n, m))
+    if kind == 'ties':
+        left, right = left.round(), right.round()
+    elif kind == 'rising':  # Each column beats all before it.
+        left, right = left.abs(), right.abs().cumsum(0)
+    left[1] = 0
+    listed = torch.rand(n, m) < torch.rand(n, 1) ** 2
+    listed[2], listed[1] = True, False
+    row, column = listed.nonzero().to(DEVICE).T
+    ptr = pointers(row, n)
+    value = torch.randint(-2, 3, row.shape).to(DEVICE).double()
+    start = torch.randint(40, [n]).to(DEVICE)
+    skipped = (torch.rand(n, m) < 0.1).nonzero().to(DEVICE).T
+    rows = Rows(
+        left.to(DEVICE),
+        Pairs.skipping(start, start + m - 40, *skipped),
+        Addends(ptr[:-1], ptr[1:], column, value),
+    )
+    scans = (backend._module(name, 'scan') for name in ('triton', 'torch'))
+    return rows, *(scan.Scanner(right.to(DEVICE)) for scan in scans)
+
+
+@pytest.mark.parametrize('kind', ['random', 'ties', 'rising'])
+def test_the_scan_takes_addends(kind):
+    rows, ours, twin = scan_problem(kind)
+    floor = rows.left.new_full([len(rows.left)], -torch.inf)
+    floor[::3] = 1
+    best, index = twin.top(rows, 20, floor)
+    marks = Marks(
+        offsets(0 * index[:, 0] + 1), best[:, 9], index[:, 9], index[:, 9] + 1
+    )
+    room = marks.ptr * 12
+    for method, *args in [
+        ('top', 1, floor), ('top', 160, floor), ('tally', marks),
+        ('emit', best[:, 9], room),
+    ]:  # fmt: skip
+        found, expected = (
+            getattr(x, method)(rows, *args) for x in (ours, twin)
+        )
+        torch.testing.assert_close(found, expected, rtol=0, atol=0)
+
+
+def test_top_sweeps_twice_and_never_waits():
+    rows, ours, _ = scan_problem('ties', 5)
+    with stubbed() as launches, Waits() as waits:
+        ours.top(rows, 3, rows.left[:, 0] - torch.inf)
+    assert len(launches) == 2 and not waits.calls
+
+
+@pytest.mark.skipif(DEVICE != 'cpu', reason='It counts in the interpreter')
+def test_a_tile_of_ties_is_settled_at_once(monkeypatch):
+    scan = backend._module('triton', 'scan')
+    exact, calls = scan._exact, []
+    monkeypatch.setattr(
+        scan, '_exact', lambda *x: calls.append(1) or exact(*x)
+    )
+    rows, ours, _ = scan_problem('random', 3, 168)
+    ours.tally(rows, Marks.one_each(0 * rows.left[:, 0]))
+    assert 4 <= len(calls) <= 12  # Its zero row has over 100 ties.

@@ -10,10 +10,12 @@ from torch_geometric.nn.inits import reset
 from ..inputs.checks import check_edge_index
 from ..inputs.embeddings import Embedding, split_embeddings
 from ..ops.backend import check_backend
-from ..ops.edge import explain_index_error, score_edges
-from ..ops.factors import Factors, join, multiply_out
+from ..ops.edge import keep_used_rows, score_edges
+from ..ops.factors import Factors, full_dtype, join, multiply_out
 from ..ops.sparse import SparseRows, dense_term, from_the_start
-from .output import dense_output, edge_output
+from .altered import refuse_altered
+from .output import dense_output, edge_dtype, edge_output
+from .replica import evaluating
 
 
 class FactorDecoder(InnerProductDecoder):
@@ -156,20 +158,7 @@ class FactorDecoder(InnerProductDecoder):
         Returns:
             A tensor of shape :obj:`[E]`, in the dtype of :obj:`z`.
         """
-        if not torch.jit.is_scripting():
-            if type(sigmoid) is bool and not torch.compiler.is_compiling():
-                logits = self.direct_logits(z, edge_index)
-                if logits is not None:
-                    return logits.sigmoid() if sigmoid else logits
         return self._score(z, edge_index, sigmoid, None)
-
-    @torch.jit.unused
-    def direct_logits(self, z: Any, edge_index: Any) -> Tensor | None:
-        r"""The logits of unchecked input, if there is a short route to them.
-
-        :meta private:
-        """
-        return None
 
     def _score(
         self,
@@ -182,6 +171,10 @@ class FactorDecoder(InnerProductDecoder):
         index = check_edge_index(edge_index, 'edge_index', src)
         if self.has_sparse_term:
             index = from_the_start(index, src, dst)
+        elif not torch.jit.is_scripting():
+            if type(sigmoid) is bool and _keeps_precision(src, dst):
+                args = src, dst, index, batch, self.backend
+                return self.pair_logits(*args, sigmoid)
         logits = self.pair_logits(src, dst, index, batch, self.backend)
         return edge_output(logits, src, sigmoid)
 
@@ -192,26 +185,35 @@ class FactorDecoder(InnerProductDecoder):
         index: Tensor,
         batch: Tensor | None,
         backend: str,
+        sigmoid: bool = False,
     ) -> Tensor:
         r"""Returns the logits of the pairs in :obj:`index`, in at least
         float32 and with any sparse term. The arguments must have been checked.
+        Without a sparse term, the kernel can apply the :obj:`sigmoid` too.
 
         :meta private:
         """
         used = index
         if not torch.jit.is_scripting():
-            if dst is None and not torch.compiler.is_compiling():
-                if backend == self.backend:
-                    direct = self.direct_logits(src, index.contiguous())
-                    if direct is not None:
-                        return direct
+            if not torch.compiler.is_compiling():
+                out = self._score_stored(src, dst, index, backend, sigmoid)
+                if out is not None:
+                    return out
             if self.row_wise and not self.factors_in_place:
-                src, dst, used = _keep_used_rows(src, dst, index)
+                src, dst, used = keep_used_rows(src, dst, index)
         factors = self.pair_factors(src, dst, batch)
-        logits = score_edges(factors, used, backend)
+        logits = score_edges(factors, used, backend, sigmoid)
         if self.has_sparse_term:
             logits = self.add_sparse_term(logits, index)
         return logits
+
+    @torch.jit.unused
+    def _score_stored(
+        self, src: Any, dst: Any, index: Any, backend: str, sigmoid: bool
+    ) -> Tensor | None:
+        """A class may hand the edge operator its parameters as it stores them,
+        which saves the small operations that turn them into factors."""
+        return None
 
     def forward_all(self, z: Embedding, sigmoid: bool = True) -> Tensor:
         r"""Decodes :obj:`z` into a dense matrix of probabilities.
@@ -260,8 +262,12 @@ class FactorDecoder(InnerProductDecoder):
             :obj:`left` of shape :obj:`[N, r]` and :obj:`right` of shape
             :obj:`[M, r]`, in float32, or float64 if :obj:`z` is.
         """
-        if self.has_sparse_term:
+        if not torch.jit.is_scripting():
             self.refuse_sparse_term("'factors'")
+            refuse_altered(self)
+            noisy = (x for x in self.modules() if getattr(x, 'noise', 0))
+            if any(x.training for x in noisy):
+                return evaluating(self).factors(z, batch)
         src, dst = self.check_embeddings(z)
         return multiply_out(self.pair_factors(src, dst, batch))
 
@@ -303,31 +309,9 @@ class FactorDecoder(InnerProductDecoder):
         return ', '.join(width + shown)
 
 
-def _keep_used_rows(
-    src: Tensor, dst: Tensor | None, index: Tensor
-) -> tuple[Tensor, Tensor | None, Tensor]:
-    """Drops the rows without an edge, if that is nearly all of them."""
-    # A recorded graph must not depend on the sizes that it was recorded at.
-    if (
-        isinstance(src, torch.fx.Proxy)
-        or isinstance(index, torch.fx.Proxy)
-        or torch.compiler.is_compiling()
-        or torch.jit.is_tracing()
-    ):
-        return src, dst, index
-    count, n = index.size(1), src.size(0)
-    m = n if dst is None else dst.size(0)
-    if 16 * count >= max(n, m) or max(n, m) < 1024:
-        return src, dst, index
-    try:
-        if dst is None:
-            ids = torch.arange(2 * count, device=index.device).view(2, count)
-            return src[index.reshape(-1)], None, ids
-        ids = torch.arange(count, device=index.device).expand(2, count)
-        return src[index[0]], dst[index[1]], ids
-    except IndexError:
-        explain_index_error(index, n, m)
-        raise
+def _keeps_precision(src: Any, dst: Any) -> bool:
+    """Whether edge scores are returned in the dtype that a kernel uses."""
+    return isinstance(src, Tensor) and edge_dtype(src) == full_dtype(src, dst)
 
 
 # These branch on shapes or dtypes, so `torch.fx` records each as one call.

@@ -3,26 +3,23 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import Parameter
+from torch.nn.functional import pad
 
 from ..edges.undirected import read_graph
-from ..inputs.checks import check_count, check_number, check_width
-from ..kernels.torch_backend.edge import from_copies
-from ..ops.direct import direct_logits
-from ..ops.factors import Factors
+from ..inputs.checks import (
+    check_count,
+    check_number,
+    check_width,
+)
+from ..inputs.embeddings import Embedding
+from ..kernels.copies import BIAS_COPIES, COPIES, bias_as_copies, from_copies
+from ..ops.edge import dispatch, score_if_ready
+from ..ops.factors import Factors, full_dtype
 from .base import FactorDecoder
+from .read_only import read_only
 from .spectrum import negative_share
 
-# The user's optimiser has one rate for everything, but the bias has to travel
-# far before the encoder settles, and the cone and the weights diverge under
-# SGD at the full rate. So each value is its start plus `s` times the sum of
-# `m` stored copies. Adam then moves it at `s * m` times the rate and SGD at
-# `s * s * m` times, with exact gradients, and weight decay pulls it home.
-#
-#     bias:          s = 1/30, m = 900    Adam 30, SGD 1
-#     cone, weight:  s = 1/16, m = 16     Adam 1,  SGD 1/16
-_BIAS_COPIES = 900
-_COPIES = 16
-_STORED = ('weight_copies', 'cone_copies', 'bias_copies')
+_STORED = 'weight_copies', 'cone_copies', 'bias_copies'
 
 
 class CutoffDecoder(FactorDecoder):
@@ -40,8 +37,9 @@ class CutoffDecoder(FactorDecoder):
     decoder's checkpoints. It takes :obj:`z` of shape :obj:`[N, channels]`.
 
     :attr:`weight`, :attr:`cone` and :attr:`bias` are computed from the stored
-    parameters. Assign to them, as in :obj:`decoder.bias = -3.0`: an in-place
-    edit changes only a temporary.
+    parameters, so an edit in place raises an error. Assign to them, as in
+    :obj:`decoder.bias = -3.0`. That value is then the start, which
+    :meth:`reset_parameters` restores and weight decay pulls toward.
 
     Args:
         channels (int): The width of :obj:`z`.
@@ -54,19 +52,24 @@ class CutoffDecoder(FactorDecoder):
         learn_weight (bool, optional): If set to :obj:`False`, the weights
             keep their start. (default: :obj:`True`)
         noise (float, optional): A regulariser for link prediction. In training
-            mode, each row of :obj:`z` gets Gaussian noise of this many times
-            its own root mean square. As with dropout, call :meth:`eval`
-            before you predict. (default: :obj:`0.0`)
+            mode and with gradients enabled, each row of :obj:`z` gets Gaussian
+            noise of this many times its own root mean square.
+            (default: :obj:`0.0`)
         backend (str, optional): See :class:`FactorDecoder`.
             (default: :obj:`"auto"`)
     """
 
     __jit_unused_properties__ = ['weight', 'cone', 'bias']
 
+    # Its metadata tells a checkpoint of this class from the stock decoder's.
+    _version = 2
+
     symmetric = True
     row_wise = True
     # With noise too: a node must get one draw, however few edges are scored.
     factors_in_place = True
+
+    start: Tensor
 
     def __init__(
         self,
@@ -89,11 +92,14 @@ class CutoffDecoder(FactorDecoder):
             )
         self.negative_channels = negative
         self.noise = check_number(noise, 'noise', 0)
-        self.register_buffer('weight_start', torch.empty(channels))
+        # The starts of the weights, the cone and the bias. The list outlives
+        # what overwrites a buffer, such as `to_empty` or a checkpoint.
+        self._start = _default_start(channels, negative)
+        self.register_buffer('start', torch.empty(channels + 2))
         for name, wanted, shape in [
-            ('weight_copies', learn_weight, (_COPIES, channels)),
-            ('cone_copies', cone, (_COPIES,)),
-            ('bias_copies', bias, (_BIAS_COPIES,)),
+            ('weight_copies', learn_weight, (COPIES, channels)),
+            ('cone_copies', cone, (COPIES,)),
+            ('bias_copies', bias, (BIAS_COPIES,)),
         ]:
             if wanted not in (True, False):
                 raise TypeError(
@@ -135,88 +141,138 @@ class CutoffDecoder(FactorDecoder):
         r"""Resets all learnable parameters of the module."""
         for copies in self.parameters(recurse=False):
             torch.nn.init.zeros_(copies)
-        self.weight_start.fill_(1.0)
-        positive = len(self.weight_start) - self.negative_channels
-        self.weight_start[positive:] = -1.0
+        self.start.copy_(self.start.new_tensor(self._start))
 
     def compute_factors(self, z: Tensor) -> Factors:
         weight, cone, bias = self._values()
-        if self.training and self.noise > 0:
+        return Factors(self._noisy(z), None, weight, None, None, bias, cone)
+
+    def _noisy(self, z: Tensor) -> Tensor:
+        if self.training and self.noise > 0 and torch.is_grad_enabled():
             # Detached: it regularises better as a constant of the step.
             length = torch.linalg.vector_norm(z.detach(), dim=1, keepdim=True)
-            scale = length * (self.noise / weight.size(0) ** 0.5)
+            scale = length * (self.noise / z.size(1) ** 0.5)
             z = torch.addcmul(z, torch.randn_like(z), scale)
-        return Factors(z, None, weight, None, None, bias, cone)
+        return z
 
     def _values(self) -> tuple[Tensor, Tensor | None, Tensor | None]:
         return from_copies(
-            self.weight_start,
-            self.weight_copies,
-            self.cone_copies,
-            self.bias_copies,
+            self.start, self.weight_copies, self.cone_copies, self.bias_copies
         )
 
+    def forward(
+        self, z: Embedding, edge_index: Tensor, sigmoid: bool = True
+    ) -> Tensor:
+        r"""See :meth:`FactorDecoder.forward`."""
+        if not torch.jit.is_scripting():
+            if type(sigmoid) is bool and not (self.training and self.noise):
+                if stored := self._stored():
+                    args = z, edge_index, *stored, sigmoid, self.backend
+                    if (out := score_if_ready(*args)) is not None:
+                        return out
+        return self._score(z, edge_index, sigmoid, None)
+
     @torch.jit.unused
-    def direct_logits(self, z: Any, edge_index: Any) -> Tensor | None:
-        if type(self) is not CutoffDecoder or (
-            self.training and self.noise > 0
-        ):
+    def _stored(self) -> Any:
+        # A subclass or a pruning hook may compute other values from them.
+        held, start = self._parameters, self._buffers.get('start')
+        if type(self) is not CutoffDecoder or tuple(held) != _STORED:
             return None
-        held = self._parameters  # An attribute of a module is slow to find.
-        stored = self._buffers.get('weight_start'), *map(held.get, _STORED)
-        return direct_logits(z, edge_index, stored, self.backend)
+        for x in held.values():  # FSDP may cast the parameters alone.
+            if x is not None and start is not None:
+                if x.dtype is not start.dtype or not x.is_contiguous():
+                    return None
+        return start, held.values()
+
+    @torch.jit.unused
+    def _score_stored(
+        self, src: Any, dst: Any, index: Any, backend: str, sigmoid: bool
+    ) -> Tensor | None:
+        if not (isinstance(src, Tensor) and (stored := self._stored())):
+            return None
+        start, copies = stored
+        if (start.dtype, start.device) != (full_dtype(src, dst), src.device):
+            return None
+        src, dst = self._noisy(src), dst if dst is None else self._noisy(dst)
+        return dispatch(src, dst, copies, index, start, sigmoid, backend)
 
     @property
     def weight(self) -> Tensor:
         r"""The formula's weights, of shape :obj:`[channels]`."""
-        return self._values()[0]
+        return read_only(self._values()[0].clone())
 
     @weight.setter
     def weight(self, value: Tensor) -> None:
-        with torch.no_grad():
-            self.weight_start.copy_(
-                torch.as_tensor(value, device=self.weight_start.device)
-            )
-            if self.weight_copies is not None:
-                self.weight_copies.zero_()
+        self._assign('weight', slice(-2), value)
 
     @property
     def cone(self) -> Tensor:
         r"""The formula's cone, a scalar."""
-        return self._or_zero(self._values()[1])
+        return self._scalar(self._values()[1])
 
     @cone.setter
     def cone(self, value: Tensor | float) -> None:
-        _fill(self.cone_copies, 'cone', value)
+        self._assign('cone', slice(-2, -1), value)
 
     @property
     def bias(self) -> Tensor:
         r"""The formula's bias, a scalar."""
-        return self._or_zero(self._values()[2])
+        return self._scalar(self._values()[2])
 
     @bias.setter
     def bias(self, value: Tensor | float) -> None:
-        _fill(self.bias_copies, 'bias', value / 30.0)
+        self._assign('bias', slice(-1, None), value)
 
-    def _or_zero(self, value: Tensor | None) -> Tensor:
-        return self.weight_start.new_zeros(()) if value is None else value
+    def _scalar(self, value: Tensor | None) -> Tensor:
+        return read_only(self.start.new_zeros(()) if value is None else value)
+
+    @torch.no_grad()
+    def _assign(self, name: str, place: slice, value: Any) -> None:
+        copies = getattr(self, f'{name}_copies')
+        if copies is None and name != 'weight':
+            raise ValueError(
+                f"Cannot set '{name}' of a decoder built with {name}=False; "
+                f'build it with {name}=True'
+            )
+        start = torch.tensor(self._start, dtype=torch.float64, device='cpu')
+        start[place] = torch.as_tensor(value, dtype=start.dtype, device='cpu')
+        self._start = start.tolist()
+        self.start[place] = start[place].to(self.start)
+        if copies is not None:
+            copies.zero_()
 
     def _load_from_state_dict(
-        self, state_dict: dict[str, Any], prefix: str, *args: Any
+        self, state: dict[str, Any], prefix: str, metadata: Any, *args: Any
     ) -> None:
-        # A checkpoint of the stock decoder has no keys for it. It stands for
-        # our start, unless that has negative channels.
-        stock = not any(key.startswith(prefix) for key in state_dict)
-        if stock and self.negative_channels == 0:
-            for name in ('weight_start', *_STORED):
-                if (value := getattr(self, name)) is None:
-                    continue
-                state_dict[prefix + name] = torch.full_like(
-                    value,
-                    1.0 if name == 'weight_start' else 0.0,
-                    device='cpu' if value.is_meta else None,
-                )
-        super()._load_from_state_dict(state_dict, prefix, *args)
+        if prefix + 'weight_start' in state:
+            _upgrade(state, prefix)
+        elif not any(key.startswith(prefix) for key in state):
+            # A checkpoint of the stock decoder has no keys for it, and stands
+            # for the plain inner product. So does one of an encoder alone, but
+            # its metadata lists no decoder or lists ours.
+            stock = metadata.get('version') == 1
+            if self.negative_channels == 0 and (stock or self._is_plain()):
+                for name, x in self.state_dict(prefix=prefix).items():
+                    device = 'cpu' if x.is_meta else None
+                    state[name] = torch.zeros_like(x, device=device)
+                state[prefix + 'start'][:-2] = 1
+        super()._load_from_state_dict(state, prefix, metadata, *args)
+
+    def _is_plain(self) -> bool:
+        """Whether the decoder is still the plain inner product."""
+        rest = self.start[:-2] - 1, self.start[-2:], *self.parameters()
+        return self.start.is_meta or not any(x.any() for x in rest)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if 'weight_start' in self._buffers:
+            stored = {**self._parameters, **self._buffers}
+            _upgrade(stored, '')
+            del self.weight_start
+            self.register_buffer('start', stored['start'])
+            if self.bias_copies is not None:
+                self.bias_copies.data = stored['bias_copies']
+            self._start = _default_start(self.channels, self.negative_channels)
 
     def extra_repr(self) -> str:
         return self._describe(
@@ -228,13 +284,14 @@ class CutoffDecoder(FactorDecoder):
         )
 
 
-def _fill(copies: Tensor | None, name: str, value: Tensor | float) -> None:
-    if copies is None:
-        raise ValueError(
-            f"Cannot set '{name}' of a decoder built with {name}=False; "
-            f'build it with {name}=True'
-        )
-    with torch.no_grad():
-        copies.copy_(
-            torch.as_tensor(value, dtype=copies.dtype, device=copies.device)
-        )
+def _default_start(channels: int, negative: int) -> list[float]:
+    return [1.0] * (channels - negative) + [-1.0] * negative + [0.0, 0.0]
+
+
+def _upgrade(state: dict[str, Any], prefix: str) -> None:
+    """Rewrites what was stored up to release 0.2.0. Only the weights had a
+    start then, and the bias was the sum of its copies over 30."""
+    state[prefix + 'start'] = pad(state.pop(prefix + 'weight_start'), [0, 2])
+    if (copies := state.get(prefix + 'bias_copies')) is not None:
+        bias = copies.detach().cpu().double().sum() / 30
+        state[prefix + 'bias_copies'] = bias_as_copies(bias, copies)

@@ -16,7 +16,7 @@ from ..inputs.embeddings import Embedding, split_embeddings
 from ..inputs.indices import read_types
 from ..kernels.torch_backend.edge import row_norm
 from ..ops.backend import check_backend
-from ..ops.edge import score_triples
+from ..ops.edge import score_parts
 from ..ops.factors import Factors, full_dtype
 from .base import FactorDecoder
 from .output import edge_output
@@ -100,7 +100,8 @@ class RelationalDecoder(Module):
                 of shape :obj:`[N, channels]`, or those of the sources and the
                 destinations of a bipartite graph.
             edge_index (torch.Tensor): The pairs, of shape :obj:`[2, E]`.
-            edge_type (torch.Tensor): Their relations, of shape :obj:`[E]`.
+            edge_type (torch.Tensor or int): Their relations, of shape
+                :obj:`[E]`, or one relation for all.
             sigmoid (bool, optional): If set to :obj:`True`, returns
                 probabilities. (default: :obj:`False`)
 
@@ -135,20 +136,17 @@ class RelationalDecoder(Module):
 
         :meta private:
         """
+        weight, rest = self.rel_emb, (None, triples, backend)
         if self.form == 'diagonal':
-            return score_triples(
-                src, dst, self.rel_emb, self.cone, triples, backend
-            )
+            return score_parts(src, dst, weight, self.cone, *rest)
         # Two diagonal forms: against `dst`, and against its halves swapped.
         half = self.channels // 2
-        real, imag = self.rel_emb[:, :half], self.rel_emb[:, half:]
+        real, imag = weight[:, :half], weight[:, half:]
         right = src if dst is None else dst
         swapped = torch.cat([right[:, half:], right[:, :half]], dim=1)
-        return score_triples(
-            src, dst, torch.cat([real, real], 1), self.cone, triples, backend
-        ) + score_triples(
-            src, swapped, torch.cat([imag, -imag], 1), None, triples, backend
-        )
+        same, across = torch.cat([real, real], 1), torch.cat([imag, -imag], 1)
+        logits = score_parts(src, dst, same, self.cone, *rest)
+        return logits + score_parts(src, swapped, across, None, *rest)
 
     def query_factors(
         self, z: Tensor, edge_type: Tensor, reverse: bool
@@ -246,5 +244,5 @@ def _triples(
 # These branch on shapes or dtypes, so `torch.fx` records each as one call.
 torch.fx.wrap('check_device')
 torch.fx.wrap('edge_output')
-torch.fx.wrap('score_triples')
+torch.fx.wrap('score_parts')
 torch.fx.wrap('_triples')

@@ -7,6 +7,7 @@ from torch_geometric.nn import InnerProductDecoder
 
 from ..inputs.embeddings import Embedding
 from ..ops.factors import Factors
+from .altered import alteration, refuse_altered
 from .base import FactorDecoder
 from .relational import RelationalDecoder
 from .replica import uncompiled
@@ -22,18 +23,21 @@ class InnerProduct(FactorDecoder):
 
 
 def has_factors(decoder: Any) -> bool:
+    """Whether ``decoder`` has factors, and they give its scores."""
     decoder = uncompiled(decoder)
     stock = type(decoder) is InnerProductDecoder
-    return stock or isinstance(decoder, (FactorDecoder, RelationalDecoder))
+    ours = isinstance(decoder, (FactorDecoder, RelationalDecoder))
+    return (stock or ours) and alteration(decoder) is None
 
 
 def as_factor_decoder(decoder: Any) -> FactorDecoder:
     """``decoder`` itself, or the equal of the stock one."""
     decoder = uncompiled(decoder)
     if isinstance(decoder, FactorDecoder):
-        return decoder
+        return refuse_altered(decoder)
     # A subclass of the stock decoder could score anything.
     if type(decoder) is InnerProductDecoder:
+        refuse_altered(decoder)
         return InnerProduct()
     if isinstance(decoder, RelationalDecoder):
         raise TypeError(

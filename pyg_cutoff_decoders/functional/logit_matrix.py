@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
-import torch
 from torch import Tensor
 
+from ..decoders.altered import refuse_altered
 from ..decoders.relational import RelationalDecoder
 from ..decoders.replica import uncompiled
 from ..decoders.stock import as_factor_decoder
@@ -48,8 +48,8 @@ class LogitMatrix:
         return PairSpace(self.src, self.dst, self.batch, symmetric, 0, graphs)
 
     def sweep(self, **options: Any) -> Sweep:
-        half = self.src.dtype in (torch.float16, torch.bfloat16)
-        return Sweep(self.backend, half, **options)
+
+        return Sweep(self.backend, **options)
 
     def refuse_sparse(self, name: str) -> None:
         self.decoder.refuse_sparse_term(f"'{name}'")
@@ -90,7 +90,7 @@ class TypedMatrix(LogitMatrix):
     """A matrix with a row for each node and relation."""
 
     def _accept(self, decoder: Any) -> Any:
-        return uncompiled(decoder)
+        return refuse_altered(uncompiled(decoder))
 
     def _space(self, graphs: Sequence[EdgeSet]) -> PairSpace:
         count = self.decoder.num_relations

@@ -59,22 +59,10 @@ class Pairs(NamedTuple):
         row, at = expand(self.skip_start, self.skip_stop)
         return row, self.skip[at]
 
-    def transpose(self, m: int) -> 'Pairs':
-        """The same pairs by column, without waiting for the device. The
-        ranges must never move left, and the lists must be in order."""
-        ids = torch.arange(max(m, len(self.skip)), device=self.start.device)
-        start = torch.searchsorted(self.stop, ids[:m], right=True)
-        stop = torch.searchsorted(self.start, ids[:m], right=True)
-        at = ids[: len(self.skip)]
-        row = torch.searchsorted(self.skip_stop, at, right=True)
-        listed = torch.searchsorted(self.skip_start, at, right=True) > row
-        col, order = self.skip.where(listed, m).sort(stable=True)
-        return Pairs.skipping(start, stop, col, row[order])
-
 
 class Addends(NamedTuple):
     """Row ``i`` adds ``value[k]`` to its logit in ``column[k]``, for each
-    ``k`` from ``start[i]`` to ``stop[i]``. No pair stands twice."""
+    ``k`` from ``start[i]`` to ``stop[i]``. A row's columns rise."""
 
     start: Tensor
     stop: Tensor

@@ -4,6 +4,7 @@ import functools
 import importlib
 import importlib.util
 import os
+import traceback
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -19,8 +20,10 @@ BACKENDS = ('auto', 'torch', 'numba', 'triton')
 _KERNELS = __package__.rpartition('.')[0] + '.kernels'
 # CUDA builds of torch for Windows come without it.
 _HAS_TRITON = importlib.util.find_spec('triton') is not None
-# What 'auto' has chosen for each device. A backend that fails is replaced.
-_automatic: dict[torch.device, str] = {}
+# What 'auto' has chosen for each kernel, device and dtype.
+_automatic: dict[tuple[str, torch.device, torch.dtype], str] = {}
+_warned: set[tuple[str, torch.device]] = set()
+_COMPILERS = 'importlib', 'llvmlite', 'numba', 'triton'
 
 
 def check_backend(backend: str) -> str:
@@ -62,27 +65,29 @@ def _module(backend: str, name: str) -> Any:
     return importlib.import_module(f'{_KERNELS}.{backend}_backend.{name}')
 
 
-def _choose(device: torch.device) -> str:
+def _choose(name: str, device: torch.device) -> str:
     if device.type == 'cpu':
         return 'numba'
     if device.type != 'cuda' or not _HAS_TRITON:
         return 'torch'
+    # Only the edge kernels do without `tl.dot`, which needs sm_80.
+    least = 75 if name == 'edge' else 80
     major, minor = torch.cuda.get_device_capability(device)
-    if major < 8:
-        _give_up(
-            device, 'triton', f'the card is sm_{major}{minor}, below sm_80'
+    if 10 * major + minor >= least:
+        return 'triton'
+    _warn(name, device, f'the card is sm_{major}{minor}, below sm_{least}')
+    return 'torch'
+
+
+def _warn(name: str, device: torch.device, cause: str) -> None:
+    if (name, device) not in _warned:
+        _warned.add((name, device))
+        warn(
+            f"The '{name}' kernel cannot run on '{device}', so plain torch "
+            f"takes over, which is slower; backend='torch' avoids this "
+            f'warning. The cause: {cause}',
+            RuntimeWarning,
         )
-    return 'triton' if major >= 8 else 'torch'
-
-
-def _give_up(device: torch.device, backend: str, cause: str) -> None:
-    _automatic[device] = 'torch'
-    warn(
-        f"The '{backend}' kernels cannot run on '{device}', so plain torch "
-        f"takes over, which is slower; backend='torch' avoids this warning. "
-        f'The cause: {cause}',
-        RuntimeWarning,
-    )
 
 
 def run_kernel(
@@ -90,14 +95,16 @@ def run_kernel(
 ) -> T:
     """``work`` on the module ``name`` of the kernels for the device of ``x``.
 
-    Where ``'auto'`` meets a backend that fails, the twin does the work again,
-    and all later work. What the twin cannot do either is the caller's error.
+    Where ``'auto'`` meets a kernel that fails, the twin does the work again.
+    What the twin cannot do either is the caller's error. If the kernel failed
+    in its compiler, the twin also does its later work on that dtype.
     """
     if backend != 'auto':
         check_runs(backend, x)
         return work(_module(backend, name))
-    if (chosen := _automatic.get(x.device)) is None:
-        chosen = _automatic[x.device] = _choose(x.device)
+    key = name, x.device, x.dtype
+    if (chosen := _automatic.get(key)) is None:
+        chosen = _automatic[key] = _choose(name, x.device)
     try:
         return work(_module(chosen, name))
     except (MemoryError, torch.cuda.OutOfMemoryError):
@@ -106,9 +113,14 @@ def run_kernel(
         if chosen == 'torch':
             raise
         cause = f'{type(error).__name__}: {str(error).strip()[-500:]}'
+        is_broken = any(
+            frame.f_globals.get('__name__', '').partition('.')[0] in _COMPILERS
+            for frame, _ in traceback.walk_tb(error.__traceback__)
+        )
     result = work(_module('torch', name))
-    if _automatic[x.device] == chosen:  # Another thread may have been first.
-        _give_up(x.device, chosen, cause)
+    if is_broken:
+        _automatic[key] = 'torch'
+    _warn(name, x.device, cause)
     return result
 
 
@@ -136,4 +148,18 @@ def is_transformed(x: Tensor) -> bool:
         _in_function_transform()
         or torch.autograd.forward_ad._current_level >= 0
         or type(x) not in (Tensor, torch.nn.Parameter)
+    )
+
+
+def is_plain(x: Any) -> bool:
+    """Whether ``x`` holds its values in memory, and nothing records them."""
+    return (
+        type(x) in (Tensor, torch.nn.Parameter)
+        and not torch.compiler.is_compiling()
+        and not torch._C._is_tracing()
+        and not torch._C._are_functorch_transforms_active()
+        and torch._C._len_torch_dispatch_stack() == 0
+        and torch.autograd.forward_ad._current_level < 0
+        and torch._C._has_storage(x)
+        and not (x.is_neg() or x._is_zerotensor())
     )

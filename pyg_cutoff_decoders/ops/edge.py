@@ -1,140 +1,274 @@
 """The edge operator: logits of listed pairs, and their gradients."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..inputs.checks import check_edge_index, check_range
-from ..kernels.torch_backend.edge import reference
-from .backend import check_runs, is_transformed, run_kernel
+from ..kernels.copies import from_copies
+from ..kernels.torch_backend.edge import probabilities, reference
+from .backend import check_runs, is_plain, is_transformed, run_kernel
 from .factors import Factors, check_factors, full_dtype
 
-# Registered operators are what `torch.compile` can put in a graph.
+# Registered operators are what `torch.compile` can put in a graph. Torch also
+# turns its lazy zeros, negations and batches into plain tensors for them.
 _library = torch.library.Library('pyg_cutoff_decoders', 'DEF')
 _library.define(
-    'edge_forward(Tensor left, Tensor? right, Tensor weight, Tensor? cone, '
-    'Tensor? bias, Tensor index, str backend) -> Tensor'
+    'edge_forward(Tensor left, Tensor? right, Tensor? weight, Tensor? cone, '
+    'Tensor? bias, Tensor index, Tensor? start, bool sigmoid, str backend) '
+    '-> (Tensor, Tensor)'
 )
 _library.define(
-    'edge_backward(Tensor grad, Tensor left, Tensor? right, Tensor weight, '
-    'Tensor? cone, Tensor index, str backend) '
-    '-> (Tensor, Tensor, Tensor, Tensor)'
+    'edge_backward(Tensor grad, Tensor left, Tensor? right, Tensor? weight, '
+    'Tensor? cone, Tensor index, Tensor? bias, Tensor? values, Tensor? p, '
+    'str backend) -> (Tensor, Tensor, Tensor, Tensor, Tensor)'
 )
 
 
-def _dense(tensors: list[Any]) -> list[Any]:
-    return [None if t is None else t.contiguous() for t in tensors]
-
-
-def _forward(*args: Any) -> Tensor:
-    *tensors, backend = args
-    dense = _dense(tensors)
-    return run_kernel(backend, dense[0], 'edge', lambda k: k.forward(*dense))
-
-
-def _backward(*args: Any) -> tuple[Tensor, ...]:
-    *tensors, backend = args
-    dense = _dense(tensors)
-    left, right, *rest = run_kernel(
-        backend, dense[0], 'edge', lambda k: k.backward(*dense)
+def _forward(*args: Any) -> tuple[Tensor, Tensor | None]:
+    left, parts, sigmoid = args[0], args[:7], args[7]
+    values = None if args[6] is None else left.new_empty(left.shape[1] + 3)
+    out = run_kernel(
+        args[8], left, 'edge', lambda k: k.forward(*parts, values, sigmoid)
     )
-    # An operator's outputs may not share memory.
-    return left, left.new_empty(0) if tensors[2] is None else right, *rest
+    return out, values
 
 
-_library.impl('edge_forward', _forward, 'CompositeExplicitAutograd')
+def _backward(*args: Any) -> tuple[Tensor | None, ...]:
+    dense = _dense(args[:9])
+    grads = run_kernel(args[9], args[1], 'edge', lambda k: k.backward(*dense))
+    for at, x in enumerate((args[2], args[3], args[4], args[6]), start=1):
+        if x is None:
+            grads[at] = None
+    return tuple(grads)
+
+
+def _dense(args: Any) -> list[Any]:
+    return [x if x is None else x.contiguous() for x in args]
+
+
+_library.impl(
+    'edge_forward',
+    lambda *args: _forward(*_dense(args[:7]), *args[7:]),
+    'CompositeExplicitAutograd',
+)
 _library.impl('edge_backward', _backward, 'CompositeExplicitAutograd')
 _forward_op = torch.ops.pyg_cutoff_decoders.edge_forward.default
 _backward_op = torch.ops.pyg_cutoff_decoders.edge_backward.default
 
 
 @torch.library.register_fake(_forward_op, lib=_library)
-def _fake_forward(left: Tensor, *rest: Any) -> Tensor:
-    return left.new_empty(rest[-2].size(1))
+def _fake_forward(left: Tensor, *rest: Any) -> tuple[Tensor, Tensor | None]:
+    index, start = rest[4:6]
+    values = None if start is None else left.new_empty(left.size(1) + 3)
+    return left.new_empty(index.size(1)), values
 
 
 @torch.library.register_fake(_backward_op, lib=_library)
-def _fake_backward(
-    grad: Tensor, left: Tensor, right: Tensor | None, *rest: Any
-) -> tuple[Tensor, ...]:
-    shapes = [left.shape, 0 if right is None else right.shape]
-    shapes += [rest[0].shape, rest[0].shape[:-1]]
-    return tuple(left.new_empty(shape) for shape in shapes)
+def _fake_backward(*args: Any) -> tuple[Tensor | None, ...]:
+    inputs = *args[1:5], args[6]
+    return tuple(x if x is None else x.new_empty(x.shape) for x in inputs)
 
 
-class _EdgeLogits(torch.autograd.Function):
+class _EdgeScores(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *args: Any) -> Tensor:
-        *tensors, ctx.backend = args
-        ctx.save_for_backward(*tensors)
-        return _forward_op(*args)
+        left, right, weight, cone, bias, index, start, sigmoid, _, ready = args
+        out, values = (_forward if ready else _forward_op)(*args[:9])
+        p, ctx.options = out if sigmoid else None, args[8:]
+        if start is None:
+            ctx.save_for_backward(left, right, index, None, p, *args[2:5])
+        else:
+            # An optimiser may step before the backward pass, which therefore
+            # reads `values` and not the copies.
+            ctx.save_for_backward(left, right, index, values, p)
+            ctx.copies = weight, cone, bias
+        return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        saved, needed = ctx.saved_tensors, ctx.needs_input_grad
-        if torch.is_grad_enabled() or is_transformed(grad):
-            return differentiable_backward(reference, grad, saved, needed)
-        left, right, weight, cone, _, index = saved
-        grads = _backward_op(
-            grad, left, right, weight, cone, index, ctx.backend
+        left, right, index, values, p, *parts = ctx.saved_tensors
+        (weight, cone, bias), (backend, ready) = (
+            parts or ctx.copies,
+            ctx.options,
         )
-        grads = (*grads, grad.sum() if needed[4] else None, None, None)
-        return tuple(g if needed[k] else None for k, g in enumerate(grads))
+        ready = ready and is_plain(grad)
+        if torch.is_grad_enabled() or (not ready and is_transformed(grad)):
+            inputs = left, right, weight, cone, bias
+            grads = _through_twin(grad, inputs, index, values, p is not None)
+        else:
+            grads = (_backward if ready else _backward_op)(
+                grad,
+                left,
+                right,
+                weight,
+                cone,
+                index,
+                bias,
+                values,
+                p,
+                backend,
+            )
+        return *grads, None, None, None, None, None
 
 
-def differentiable_backward(
-    twin: Callable[..., Tensor],
-    grad: Tensor,
-    saved: tuple[Any, ...],
-    needed: tuple[bool, ...],
-) -> tuple[Tensor | None, ...]:
-    """The gradients of ``twin(*saved)``, through plain torch."""
+# `Function.apply` first looks for the transforms that `is_plain` rules out.
+_apply = super(torch.autograd.Function, _EdgeScores).apply  # type: ignore[misc]
+
+
+def score_if_ready(
+    z: Any, index: Any, start: Tensor, copies: Any, sigmoid: bool, backend: str
+) -> Tensor | None:
+    """Runs the operator on input that no check would change or refuse, and
+    returns ``None`` for any other. On a small graph, the checks and torch's
+    dispatcher would take longer than the kernels."""
+    if not (
+        is_plain(z)
+        and type(index) is Tensor
+        and index.dtype is torch.int64
+        and z.dtype is start.dtype is torch.float32
+        and z.device == index.device == start.device
+        and z.dim() == index.dim() == 2
+        and (index.shape[0], z.shape[1]) == (2, start.shape[0] - 2)
+        and index.layout is torch.strided
+        and index.is_contiguous()
+        and z.is_contiguous()
+        and not z.is_meta
+    ):
+        return None
+    args = z, None, *copies, index, start, sigmoid, backend
+    try:
+        if not torch.is_grad_enabled():
+            return _forward(*args)[0]
+        return _apply(*args, True) if z.requires_grad else None
+    except IndexError:  # The checked route names the index.
+        return None
+
+
+def _through_twin(
+    grad: Tensor, inputs: Any, index: Tensor, values: Any, sigmoid: bool
+) -> Any:
+    """Returns gradients that can be differentiated again."""
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad():
         # Fresh views, or an input computed from another would count twice.
-        inputs: list[Any] = [t if t is None else t.view_as(t) for t in saved]
-        out = twin(*inputs)
-    wanted = [t for k, t in enumerate(inputs) if needed[k]]
+        inputs = [x if x is None else x.view_as(x) for x in inputs]
+        left, right, *parts = inputs
+        if values is not None:
+            # These zeros have the copies' derivatives, and leave the weight,
+            # the cone and the bias as the forward pass had them.
+            parts = [x if x is None else x - x.detach() for x in parts]
+            biases = None if parts[2] is None else parts[2] + values[-1]
+            *parts, bias = from_copies(values[:-1], *parts[:2], biases)
+            parts += [
+                bias if bias is None else bias - bias.detach() + values[-2]
+            ]
+        out = _twin(left, right, *parts, index, None, sigmoid)
+    wanted = [x for x in inputs if x is not None and x.requires_grad]
     found = torch.autograd.grad(out, wanted, grad, create_graph=create_graph)
-    grads = iter(found)
-    return tuple(next(grads) if need else None for need in needed)
+    by_input = dict(zip(wanted, found, strict=True))
+    return [by_input.get(x) for x in inputs]
 
 
-def explain_index_error(index: Tensor, n: int, m: int) -> None:
+def _twin(
+    left: Tensor,
+    right: Tensor | None,
+    weight: Tensor | None,
+    cone: Tensor | None,
+    bias: Tensor | None,
+    index: Tensor,
+    start: Tensor | None,
+    sigmoid: bool,
+) -> Tensor:
+    if start is not None:
+        weight, cone, bias = from_copies(start, weight, cone, bias)
+    assert weight is not None
+    logits = reference(left, right, weight, cone, bias, index)
+    return probabilities(logits, logits.dtype) if sigmoid else logits
+
+
+def _explain_index_error(index: Tensor, n: int, m: int) -> None:
     """Raises an ``IndexError`` that names the culprit, if there is one."""
     check_range(index[0], 'edge_index[0]', n, lowest=-n)
     check_range(index[1], 'edge_index[1]', m, lowest=-m)
 
 
-def _dispatch(
+def keep_used_rows(
+    src: Tensor, dst: Tensor | None, index: Tensor
+) -> tuple[Tensor, Tensor | None, Tensor]:
+    """Drops the rows without an edge, if most rows have none."""
+    # A recorded graph must not depend on the sizes that it was recorded at.
+    if (
+        isinstance(src, torch.fx.Proxy)
+        or isinstance(index, torch.fx.Proxy)
+        or torch.compiler.is_compiling()
+        or torch.jit.is_tracing()
+    ):
+        return src, dst, index
+    count, n = index.size(1), src.size(0)
+    m = n if dst is None else dst.size(0)
+    if max(n, m) < max(1024, 4 * count):
+        return src, dst, index
+    ids = torch.arange(2 * count, device=index.device).view(2, count)
+    try:
+        if dst is None:
+            src = src[index[:2].reshape(-1)]
+        else:
+            src, dst, ids = src[index[0]], dst[index[1]], ids[[0, 0]]
+    except IndexError:
+        _explain_index_error(index, n, m)
+        raise
+    return src, dst, torch.cat([ids, index[2:]])
+
+
+def _is_costly(x: Tensor, dtype: torch.dtype) -> bool:
+    """Whether a kernel would copy all of ``x``, or find a gradient of all of
+    it that nobody wants."""
+    frozen = not x.requires_grad and torch.is_grad_enabled()
+    return frozen or x.dtype != dtype or not x.is_contiguous()
+
+
+def dispatch(
     left: Tensor,
     right: Tensor | None,
-    weight: Tensor,
-    cone: Tensor | None,
-    bias: Tensor | None,
+    parts: Any,
     index: Tensor,
+    start: Tensor | None,
+    sigmoid: bool,
     backend: str,
 ) -> Tensor:
-    check_runs(backend, left)
-    if is_transformed(left) or left.is_meta:
-        _refuse_kernel(backend)
-        return reference(left, right, weight, cone, bias, index)
-    if backend in ('auto', 'torch') and not torch.compiler.is_compiling():
-        # A kernel would copy every row of such an input to score a few. No
-        # other input is too small: one call costs less than the twin's many.
-        for x in (left,) if right is None else (left, right):
-            copies = x.dtype != weight.dtype or not x.is_contiguous()
-            if copies and 8 * index.size(1) < x.size(0):
-                return reference(left, right, weight, cone, bias, index)
-    if right is left:
-        right = None
-    right = None if right is None else right.to(weight.dtype)
-    args = left.to(weight.dtype), right, weight, cone, bias, index, backend
-    if torch.is_grad_enabled():
-        return _EdgeLogits.apply(*args)
-    return _forward_op(*args)
+    """Scores edges on a kernel, or on the twin where no kernel can run.
+
+    ``parts`` are the weight, the cone and the bias, in the dtype to compute
+    in. With a ``start`` they are given as their :mod:`..kernels.copies`.
+    """
+    dtype = (parts[0] if start is None else start).dtype
+    try:
+        if is_transformed(left) or left.is_meta:
+            check_runs(backend, left)
+            _refuse_kernel(backend)
+            return _twin(left, right, *parts, index, start, sigmoid)
+        if right is left:
+            right = None
+        if _is_costly(left, dtype) or (
+            right is not None and _is_costly(right, dtype)
+        ):
+            left, right, index = keep_used_rows(left, right, index)
+            left = left.to(dtype)
+            right = None if right is None else right.to(dtype)
+        args = left, right, *parts, index, start, sigmoid, backend
+        if torch.is_grad_enabled():
+            return _EdgeScores.apply(*args, False)
+        return _forward_op(*args)[0]
+    except (IndexError, RuntimeError):  # `index_select` raises either.
+        if left.is_cpu and not is_transformed(left):
+            m = len(left if right is None else right)
+            _explain_index_error(index, len(left), m)
+            if len(index) == 3:
+                count = len(parts[0])
+                check_range(index[2], 'edge_type', count, noun='relations')
+        raise
 
 
 def _refuse_kernel(backend: str) -> None:
@@ -146,21 +280,7 @@ def _refuse_kernel(backend: str) -> None:
         )
 
 
-def _dispatch_with_reason(*args: Any) -> Tensor:
-    try:
-        return _dispatch(*args)
-    except (IndexError, RuntimeError):  # `index_select` raises either.
-        left, right, weight, *_, index, _ = args
-        if not left.is_cpu or is_transformed(left):
-            raise
-        m = len(left if right is None else right)
-        explain_index_error(index, len(left), m)
-        if weight.dim() == 2:
-            check_range(index[2], 'edge_type', len(weight), noun='relations')
-        raise
-
-
-def _score(
+def score_parts(
     left: Tensor,
     right: Tensor | None,
     weight: Tensor,
@@ -168,33 +288,24 @@ def _score(
     bias: Tensor | None,
     index: Tensor,
     backend: str,
+    sigmoid: bool = False,
 ) -> Tensor:
+    """Scores a checked ``index``, in at least float32. If it has a third row
+    of relations, ``weight`` and ``cone`` have an entry for each relation."""
     dtype = full_dtype(left, right)
     weight = weight.to(dtype)
     cone = None if cone is None else cone.to(dtype)
     bias = None if bias is None else bias.to(dtype)
     if torch.jit.is_scripting():
         _refuse_kernel(backend)
-        return reference(left, right, weight, cone, bias, index)
-    return _dispatch_with_reason(
-        left, right, weight, cone, bias, index, backend
-    )
+        return _twin(left, right, weight, cone, bias, index, None, sigmoid)
+    parts = weight, cone, bias
+    return dispatch(left, right, parts, index, None, sigmoid, backend)
 
 
-def score_triples(
-    left: Tensor,
-    right: Tensor | None,
-    weight: Tensor,
-    cone: Tensor | None,
-    triples: Tensor,
-    backend: str,
+def score_edges(
+    factors: Factors, index: Tensor, backend: str, sigmoid: bool = False
 ) -> Tensor:
-    """:func:`score_edges`, with a row of ``weight`` and a ``cone`` for each
-    relation. ``triples`` has the relations as its third row."""
-    return _score(left, right, weight, cone, None, triples, backend)
-
-
-def score_edges(factors: Factors, index: Tensor, backend: str) -> Tensor:
     """:func:`edge_logits` of a checked ``index``, in at least float32."""
     if not torch.jit.is_scripting():
         factors = check_factors(factors)
@@ -202,13 +313,15 @@ def score_edges(factors: Factors, index: Tensor, backend: str) -> Tensor:
     dtype = full_dtype(left, right)
     if weight is None:
         weight = torch.ones(left.size(1), dtype=dtype, device=left.device)
-    out = _score(left, right, weight, cone, bias, index, backend)
-    if left_scale is not None:
-        if right_scale is None:
-            right_scale = left_scale
-        a, b = left_scale[index[0]], right_scale[index[1]]
-        out = out + a.to(dtype) * b.to(dtype)
-    return out
+    fused = sigmoid and left_scale is None
+    out = score_parts(left, right, weight, cone, bias, index, backend, fused)
+    if left_scale is None:
+        return out
+    if right_scale is None:
+        right_scale = left_scale
+    a, b = left_scale[index[0]], right_scale[index[1]]
+    out = out + a.to(dtype) * b.to(dtype)
+    return probabilities(out, dtype) if sigmoid else out
 
 
 def edge_logits(

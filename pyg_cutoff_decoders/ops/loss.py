@@ -18,8 +18,6 @@ class Sweep(NamedTuple):
     """How to run a loss."""
 
     backend: str
-    #: Whether the factors came from half precision.
-    half: bool
     group: Any = None
     progress: bool = False
 
@@ -39,15 +37,13 @@ def _refuse_second(name: str) -> None:
 class _PairSums(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, left: Tensor, right: Tensor, *rest: Any) -> Tensor:
-        space, pairs, need_grad, square, (backend, half, group, progress) = (
-            rest
-        )
+        space, pairs, need_grad, square, (backend, group, progress) = rest
         out = run_kernel(
             backend, left, 'loss',
             lambda kernels: kernels.row_sums(
                 left, right, pairs,
                 bands(pairs, left.size(1), progress=progress, group=group),
-                need_grad, square, half,
+                need_grad, square,
             ),
         )  # fmt: skip
         if group is not None:
@@ -108,7 +104,7 @@ class _Softmax(torch.autograd.Function):
             sweep.backend, left, 'loss',
             lambda kernels: kernels.log_sum_exp(
                 left, right, rivals, bands(rivals, left.size(1), least=512),
-                weigh if need_grad else None, sweep.half,
+                weigh if need_grad else None,
             ),
         )  # fmt: skip
         gap = sums[owner] - anchor

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..inputs.checks import as_indices, check_range
+from ..inputs.devices import workplace
 from ..kernels.pairs import Addends
 
 
@@ -38,10 +39,12 @@ def from_the_start(index: Tensor, src: Tensor, dst: Tensor | None) -> Tensor:
 
 
 def read_rows(rows: Any, asked: Tensor, m: int) -> Addends:
-    """What a decoder gave for the nodes ``asked``, in ``m`` columns."""
-    ptr = as_indices(rows[0], 'SparseRows.ptr', asked.device)
-    index = as_indices(rows[1], 'SparseRows.column', asked.device)
-    value = torch.as_tensor(rows[2], device=asked.device)
+    """Checks what a decoder gave for the nodes ``asked``, in ``m`` columns,
+    and moves it to where their pairs are swept."""
+    # Rows that were counted on the host are checked there, without a wait.
+    value = torch.as_tensor(rows[2], device=getattr(rows[2], 'device', 'cpu'))
+    ptr = as_indices(rows[0], 'SparseRows.ptr', value.device)
+    index = as_indices(rows[1], 'SparseRows.column', value.device)
     if not (
         ptr.dim() == index.dim() == 1
         and 1 < len(ptr) <= len(asked) + 1
@@ -65,17 +68,21 @@ def read_rows(rows: Any, asked: Tensor, m: int) -> Addends:
             "in rising order without repeats, as after SciPy's "
             "'sum_duplicates()'"
         )
+    device = workplace(asked.device)
+    ptr, index, value = (x.to(device) for x in (ptr, index, value))
     return Addends(ptr[:-1], ptr[1:], index, value)
 
 
-def _runs(
-    sparse_rows: Callable[[Tensor], Any], nodes: Tensor, m: int
-) -> Iterator[tuple[int, Addends]]:
-    first = 0
+def _entries(
+    sparse_rows: Callable[[Tensor], Any], left: Tensor, right: Tensor
+) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    nodes, first = torch.arange(len(left), device=left.device), 0
     while first < len(nodes):
-        addends = read_rows(sparse_rows(nodes[first:]), nodes[first:], m)
-        yield first, addends
-        first += len(addends.start)
+        rows = read_rows(sparse_rows(nodes[first:]), nodes[first:], len(right))
+        row, column, value = rows.entries()
+        value = value.to(left.dtype).to(left.device)
+        yield (row + first).to(left.device), column.to(left.device), value
+        first += len(rows.start)
 
 
 def term_entries(
@@ -83,11 +90,11 @@ def term_entries(
 ) -> list[Tensor]:
     """The rows, the columns and the values of the whole term that goes with
     ``left @ right.T``."""
-    nodes = torch.arange(len(left), device=left.device)
-    runs = [(nodes[:0], nodes[:0], left.new_empty(0))]
-    for first, addends in _runs(sparse_rows, nodes, len(right)):
-        row, column, value = addends.entries()
-        runs.append((row + first, column, value.to(left.dtype)))
+    none = left.new_empty(0, dtype=torch.long)
+    runs = [
+        (none, none, left.new_empty(0)),
+        *_entries(sparse_rows, left, right),
+    ]
     return [torch.cat(parts) for parts in zip(*runs, strict=True)]
 
 
@@ -96,8 +103,6 @@ def dense_term(
 ) -> Tensor:
     """The whole term, to go with ``left @ right.T``."""
     out = left.new_zeros(len(left), len(right))
-    nodes = torch.arange(len(left), device=left.device)
-    for first, addends in _runs(sparse_rows, nodes, len(right)):
-        row, column, value = addends.entries()
-        out[row + first, column] = value.to(out.dtype)
+    for row, column, value in _entries(sparse_rows, left, right):
+        out[row, column] = value
     return out

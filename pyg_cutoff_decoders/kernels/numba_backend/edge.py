@@ -1,6 +1,7 @@
 """Logits of listed pairs, on the CPU."""
 
 import math
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,9 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from .runtime import as_gradient, inline, kernel, zeros
+from ..copies import BIAS_COPIES, COPIES, OFFSET, SHARPNESS, SLOPE
+from ..torch_backend.edge import EPS, probabilities_
+from .runtime import as_gradient, inline, kernel, view, zeros
 from .simd import fma, load, prefetch, splat, store, to_double, total
 from .threads import num_parts, run, share
 
@@ -245,99 +248,125 @@ def _finish(
             store(sums, at, count, fma(splat(rows, pull, LANES), a, s))
 
 
+@inline
+def _sum(x: ndarray) -> float:
+    sums = to_double(splat(x, 0, LANES))
+    for k in range(0, len(x), LANES):
+        sums = sums + to_double(load(x, k, len(x) - k, LANES))
+    return total(sums)
+
+
+@inline
+def _softplus(x: float) -> float:
+    return max(x, 0.0) + math.log1p(math.exp(-abs(x)))
+
+
 @kernel
 def _from_copies(
-    start: ndarray, weights: ndarray, cones: ndarray, biases: ndarray
-) -> ndarray:
-    # The weight, then the cone, then the bias.
-    out = np.zeros(len(start) + 2, start.dtype)
-    for copy in range(len(weights)):
-        for k in range(len(start)):
-            out[k] += weights[copy, k]
-    for k in range(len(start)):
-        out[k] = start[k] + out[k] / 16
-    for at, copies, divisor in (-2, cones, 16), (-1, biases, 30):
-        sums = to_double(splat(start, 0, LANES))
-        for k in range(0, copies.size, LANES):
-            sums = sums + to_double(load(copies, k, copies.size - k, LANES))
-        out[at] = total(sums) / divisor
-    return out
+    start: ndarray, weights: Any, cones: Any, biases: Any, values: ndarray
+) -> None:
+    values[:-1], values[-1] = start, 0
+    if weights is not None:
+        for k in range(weights.shape[1]):
+            values[k] += weights[:, k].sum() / COPIES
+    if cones is not None:
+        values[-3] += cones.sum() / COPIES
+    if biases is not None:
+        values[-1] = mean = _sum(biases[1:]) / (BIAS_COPIES - 1)
+        ramp = _softplus(SHARPNESS * mean - OFFSET)
+        ramp -= _softplus(-SHARPNESS * mean - OFFSET)
+        values[-2] += biases[0] / 2 + ramp * (SLOPE / SHARPNESS)
+
+
+@kernel
+def _to_copies(totals: ndarray, grad: ndarray, values: ndarray) -> Any:
+    weights = np.empty((COPIES, len(totals) - 1), totals.dtype)
+    for copy in range(COPIES):
+        for k in range(len(totals) - 1):
+            weights[copy, k] = totals[k] / COPIES
+    slope = SLOPE / (1 + math.exp(OFFSET - SHARPNESS * values[-1]))
+    slope += SLOPE / (1 + math.exp(OFFSET + SHARPNESS * values[-1]))
+    to_bias = _sum(grad)
+    share = to_bias * slope / (BIAS_COPIES - 1)
+    biases = np.full(BIAS_COPIES, share, totals.dtype)
+    biases[0] = to_bias / 2
+    return weights, np.full(COPIES, totals[-1] / COPIES, totals.dtype), biases
+
+
+@kernel
+def _to_logits(grad: ndarray, p: ndarray) -> ndarray:
+    one, eps = p.dtype.type(1), p.dtype.type(EPS)
+    return grad * (p * (one - p) + eps)
 
 
 def _whole(width: int) -> int:
     return (width - 1) // LANES
 
 
-def _scores(
-    a: ndarray,
-    b: ndarray,
-    weight: ndarray,
-    cone: ndarray,
-    bias: Any,
-    ends: ndarray,
-) -> Tensor:
-    count, width = ends.shape[1], a.shape[1]
-    out, types = np.empty(count, a.dtype), ends[2] if len(ends) == 3 else None
-    uses, work = count * (len(cone) > 0), count * max(LANES, width)
-    ahead = _lengths_ahead(a, uses)
-    lengths = ahead, ahead if b is a else _lengths_ahead(b, uses)
-    args = a, b, weight, cone, lengths, bias, ends, types, out
-    if work < 2 * GRAIN:
-        valid = _score(_whole(width), (*args, 0, count))
-    else:
-        parts = num_parts(work, GRAIN)
-
-        def task(p: int) -> bool:
-            return _score(_whole(width), (*args, *share(count, p, parts)))
-
-        valid = all(run(task, parts))
-    if not valid:
-        raise IndexError('index out of range')
-    return torch.from_numpy(out)
+def _unpack(weight: Any, cone: Any, values: Any) -> tuple[ndarray, ndarray]:
+    """Returns the weight, and the cones: none, one, or one per relation."""
+    if values is not None:
+        return values[:-3], values[-3 : -3 if cone is None else -2]
+    w = view(weight).copy()
+    return w, np.empty(0, w.dtype) if cone is None else view(cone).flatten()
 
 
 def forward(
     left: Tensor,
     right: Tensor | None,
-    weight: Tensor,
+    weight: Tensor | None,
     cone: Tensor | None,
     bias: Tensor | None,
     index: Tensor,
+    start: Tensor | None = None,
+    values: Any = None,
+    sigmoid: bool = False,
 ) -> Tensor:
     """See :func:`..torch_backend.edge.forward`."""
-    a = left.numpy(force=True)
-    return _scores(
-        a,
-        a if right is None else right.numpy(force=True),
-        weight.numpy(force=True),
-        np.empty(0, a.dtype)
-        if cone is None
-        else cone.numpy(force=True).reshape(-1),
-        a.dtype.type(0 if bias is None else bias.item()),
-        index.numpy(),
-    )
+    a, ends = view(left), index.numpy()
+    b = a if right is None else view(right)
+    if start is None:
+        shift = a.dtype.type(0 if bias is None else bias.item())
+    else:
+        values = values.numpy()
+        _from_copies(*map(view, (start, weight, cone, bias)), values)
+        shift = values[-2]
+    w, cones = _unpack(weight, cone, values)
+    count, width = ends.shape[1], a.shape[1]
+    out, types = np.empty(count, a.dtype), ends[2] if len(ends) == 3 else None
+    uses = count * (len(cones) > 0)
+    ahead = _lengths_ahead(a, uses)
+    lengths = ahead, ahead if b is a else _lengths_ahead(b, uses)
+    args = a, b, w, cones, lengths, shift, ends, types, out
+    parts = num_parts(count * max(LANES, width), GRAIN)
+
+    def task(p: int) -> bool:
+        return _score(_whole(width), (*args, *share(count, p, parts)))
+
+    if not all(run(task, parts)):
+        raise IndexError('index out of range')
+    logits = torch.from_numpy(out)
+    return probabilities_(logits) if sigmoid else logits
 
 
-def forward_copies(
-    z: Tensor, index: Tensor, stored: tuple[Tensor, ...]
-) -> tuple[Tensor, tuple[Any, Any]]:
-    """See :func:`..torch_backend.edge.forward_copies`."""
-    a = z.detach().numpy()
-    values = _from_copies(*[x.detach().numpy() for x in stored])
-    weight, cone = values[:-2], values[-2:-1]
-    logits = _scores(a, a, weight, cone, values[-1], index.numpy())
-    return logits, (weight, cone.reshape(()))
-
-
-def _gradients(
-    g: ndarray,
-    a: ndarray,
-    b: ndarray | None,
-    w: ndarray,
-    cone: ndarray | None,
-    ends: ndarray,
-) -> tuple[ndarray, ndarray, ndarray, ndarray]:
-    row, col, *types = ends
+def backward(
+    grad: Tensor,
+    left: Tensor,
+    right: Tensor | None,
+    weight: Tensor | None,
+    cone: Tensor | None,
+    index: Tensor,
+    bias: Tensor | None = None,
+    values: Any = None,
+    p: Tensor | None = None,
+) -> list[Any]:
+    """See :func:`..torch_backend.edge.backward`."""
+    g = grad.numpy(force=True)
+    g = g if p is None else _to_logits(g, p.numpy(force=True))
+    a, b, values = view(left), view(right), view(values)
+    w, cones = _unpack(weight, cone, values)
+    ends = index.numpy()
+    row, col, types = ends[0], ends[1], [ends[2]] if len(ends) == 3 else []
     uses = len(g) * (cone is not None)
     first = a, _lengths_ahead(a, uses)
     if b is None:
@@ -348,18 +377,19 @@ def _gradients(
     grads = [zeros(rows.shape, w.dtype) for rows, _ in sides]
     tallies = [np.zeros((len(rows), 2), w.dtype) for rows, _ in sides]
     width, has_cone = a.shape[1], cone is not None
-    cones = g[:0] if cone is None else cone.reshape(-1)
     # What is the same for all edges is applied once to each node's sum.
     common = (
-        (np.ones(width, w.dtype), 1.0) if types else (w, float(cones.sum()))
+        (np.ones(width, w.dtype), 1.0)
+        if types
+        else (w, sum(cones.tolist(), 0.0))
     )
     parts = num_parts(2 * len(g) * max(LANES, width), GRAIN)
 
-    def task(p: int) -> ndarray:
+    def task(part: int) -> ndarray:
         totals = np.zeros(width + 1)
         by_type = np.zeros((len(w), width + 1), w.dtype) if types else totals
         for (rows, walks), *buffers in zip(sides, grads, tallies, strict=True):
-            owned = share(len(rows), p, parts)
+            owned = share(len(rows), part, parts)
             for end in walks:
                 mine = by_type if end[0] is row else by_type[:0]
                 typed = (*types, w, cones, rows, mine) if types else None
@@ -371,38 +401,11 @@ def _gradients(
         # Each edge is in `totals` from both of its ends.
         return by_type if types else totals / 2
 
-    totals = sum(run(task, parts), np.float64(0)).astype(w.dtype)
-    return grads[0], grads[-1], totals[..., :-1].copy(), totals[..., -1].copy()
-
-
-def backward(
-    grad: Tensor,
-    left: Tensor,
-    right: Tensor | None,
-    weight: Tensor,
-    cone: Tensor | None,
-    index: Tensor,
-) -> tuple[Tensor, ...]:
-    """See :func:`..torch_backend.edge.backward`."""
-    tensors = grad, left, right, weight, cone, index
-    given: Any = (x if x is None else x.numpy(force=True) for x in tensors)
-    return tuple(map(as_gradient, _gradients(*given)))
-
-
-def backward_copies(
-    grad: Tensor,
-    z: Tensor,
-    index: Tensor,
-    stored: tuple[Tensor, ...],
-    values: Any,
-) -> list[Tensor]:
-    """See :func:`..torch_backend.edge.backward_copies`."""
-    g, (weight, cone) = grad.numpy(), map(np.asarray, values)
-    to_z, _, to_weight, to_cone = _gradients(
-        g, z.numpy(force=True), None, weight, cone, index.numpy()
-    )
-    grads = [np.empty(x.shape, np.float32) for x in stored]
-    parts = to_weight, to_weight / 16, to_cone / 16, g.sum() / 30
-    for out, part in zip(grads, parts, strict=True):
-        out[...] = part
-    return [*map(as_gradient, (to_z, *grads))]
+    totals = reduce(np.add, run(task, parts)).astype(w.dtype)
+    if values is None:
+        rest = [totals[..., :-1].copy(), totals[..., -1].copy()]
+        rest.append(np.array(g.sum()))
+    else:
+        rest = _to_copies(totals, g, values)
+    to_right = None if b is None else as_gradient(grads[1])
+    return [as_gradient(grads[0]), to_right, *map(as_gradient, rest)]

@@ -172,7 +172,6 @@ def row_sums(
     bands: Iterable[slice],
     need_grad: bool,
     square: bool,
-    half: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """See :func:`..torch_backend.loss.row_sums`."""
     a, b, lists = pack(left), pack(right), arrays(pairs)
@@ -293,7 +292,6 @@ def log_sum_exp(
     pairs: Pairs,
     bands: Iterable[slice],
     weigh: Weigh | None,
-    half: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """See :func:`..torch_backend.loss.log_sum_exp`.
 

@@ -1,12 +1,14 @@
 """Compiling serial kernels, and the arrays that they take."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 import torch
+from torch.utils.dlpack import to_dlpack
 
 from .cache import KernelCache
 
@@ -33,6 +35,19 @@ def arrays(tensors: Iterable[torch.Tensor]) -> tuple[np.ndarray, ...]:
     return tuple(x.contiguous().numpy(force=True) for x in tensors)
 
 
+class _Capsule(NamedTuple):
+    tensor: torch.Tensor
+
+    def __dlpack__(self, **_: Any) -> Any:
+        return to_dlpack(self.tensor)
+
+
+def view(x: torch.Tensor | None) -> Any:
+    """Returns an array for reading ``x``. Unlike ``x.numpy()``, it leaves the
+    storage resizable, which FSDP needs of a parameter."""
+    return x if x is None else np.from_dlpack(_Capsule(x))
+
+
 def as_gradient(array: np.ndarray) -> torch.Tensor:
     """A tensor on the same memory, which may outlive the interpreter.
 
@@ -49,10 +64,7 @@ def zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     NumPy zeroes lazily and asks for huge pages, which makes scattered writes
     to a large buffer cheaper than in one from ``torch.zeros``.
     """
-    size = np.dtype(dtype).itemsize
-    for extent in shape:
-        size *= extent
-    raw = np.zeros(size + 64, np.uint8)
+    raw = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
     return np.ndarray(
         shape, dtype, raw, -raw.__array_interface__['data'][0] % 64
     )

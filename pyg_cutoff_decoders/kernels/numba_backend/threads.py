@@ -1,8 +1,7 @@
 """Running serial kernels side by side.
 
 Numba's ``parallel=True`` would change torch's thread count, and is unsafe
-under fork and under the caller's threads. ``ThreadPoolExecutor`` refuses work
-once the main thread has ended, while another thread may still be training.
+under fork and under the caller's threads.
 """
 
 import ctypes
@@ -10,8 +9,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
-from queue import SimpleQueue
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -61,45 +59,14 @@ class _Team:
         return results
 
 
-class _Pool:
+class _Pool(ThreadPoolExecutor):
     """Threads of our own, where torch's cannot be had."""
 
-    def __init__(self) -> None:
-        self.tasks: SimpleQueue[Any] = SimpleQueue()
-        self.size = 0
-
-    def submit(self, box: list[Any], part: int) -> Future[Any]:
-        while self.size < part:
-            self.size += 1
-            threading.Thread(target=self._serve, daemon=True).start()
-        future: Future[Any] = Future()
-        self.tasks.put((future, box, part))
-        return future
-
-    def _serve(self) -> None:
-        while True:
-            future, box, part = self.tasks.get()
-            if future.set_running_or_notify_cancel():
-                try:
-                    # Popped, so that an idle worker keeps no arrays alive.
-                    future.set_result(box.pop()(part))
-                except Exception as error:
-                    future.set_exception(error)
-
     def run(self, task: Task, parts: int) -> list[Any]:
-        boxes = [[task] for _ in range(1, parts)]
-        futures = [self.submit(box, k) for k, box in enumerate(boxes, start=1)]
-        results = [task(0)]
-        for part, (future, box) in enumerate(
-            zip(futures, boxes, strict=True), 1
-        ):
-            # Rather than wait for a worker that has not started, do its part.
-            # The task is taken back: freeing a tensor there at exit would
-            # abort.
-            results.append(
-                box.pop()(part) if future.cancel() else future.result()
-            )
-        return results
+        if not threading.main_thread().is_alive():  # `submit` would refuse.
+            return [task(part) for part in range(parts)]
+        futures = [self.submit(task, part) for part in range(1, parts)]
+        return [task(0), *(future.result() for future in futures)]
 
 
 def _use_own_threads() -> None:

@@ -5,7 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_CHUNK_ELEMENTS = 1 << 20
+from ..copies import BIAS_COPIES, COPIES, from_copies, ramp_slope
+
+#: ``GAE.recon_loss`` adds this to a probability before it takes the logarithm.
+EPS = 1e-15
 
 
 def row_norm(x: Tensor) -> Tensor:
@@ -19,20 +22,31 @@ def row_norm(x: Tensor) -> Tensor:
     return squares.masked_fill(zero, 1.0).sqrt().masked_fill(zero, 0.0) * scale
 
 
-def from_copies(
-    start: Tensor,
-    weights: Tensor | None,
-    cones: Tensor | None,
-    biases: Tensor | None,
-) -> tuple[Tensor, Tensor | None, Tensor | None]:
-    """The weight, the cone and the bias that ``CutoffDecoder`` stores."""
-    return (
-        start
-        if weights is None
-        else start.add(weights.sum(dim=0), alpha=1 / 16),
-        None if cones is None else cones.sum() / 16,
-        None if biases is None else biases.sum() / 30,
-    )
+def probabilities(
+    logits: Tensor, dtype: torch.dtype, eps: float = EPS
+) -> Tensor:
+    """Returns the sigmoid in ``dtype``, such that ``GAE.recon_loss`` stays
+    finite and keeps its gradient where a plain sigmoid saturates.
+
+    The result ``p`` stays below 1. Its derivative is ``p * (1 - p) + eps`` for
+    ``p`` as it was rounded, because that is what the loss divides by.
+    """
+    low, digits = 0.0, 53 if dtype == torch.float64 else 24
+    if dtype == torch.bfloat16:
+        digits = 8
+    elif dtype == torch.float16:  # Here `eps` is 0, and 1 / p must be finite.
+        low, digits = 2.0**-15, 11
+    p = torch.sigmoid(logits.detach()).clamp(low, 1 - 2.0**-digits)
+    p = p.to(dtype).to(logits.dtype)
+    # This is sigmoid(logit(p) + step), where the step is 0 with derivative 1.
+    step = (logits - logits.detach()).nan_to_num()
+    return (p / (p + (1 - p) * torch.exp(-step)) + eps * step).to(dtype)
+
+
+def probabilities_(logits: Tensor) -> Tensor:
+    """Computes :func:`probabilities` in place, without a derivative."""
+    digits = 53 if logits.dtype == torch.float64 else 24
+    return logits.sigmoid_().clamp_max_(1 - 2.0**-digits)
 
 
 def _of_edges(
@@ -72,53 +86,67 @@ def reference(
     return out if bias is None else out + bias
 
 
-def chunks(index: Tensor, width: int, elements: int) -> list[slice]:
-    """Runs of edges whose gathered rows hold about ``elements`` values."""
-    step = max(1, elements // max(1, width))
+def _chunks(index: Tensor, width: int) -> list[slice]:
+    """Returns runs of edges whose gathered rows take a few megabytes."""
+    step = max(1, (1 << (20 if index.is_cpu else 24)) // max(1, width))
     return [slice(e, e + step) for e in range(0, index.size(1), step)]
 
 
 def forward(
     left: Tensor,
     right: Tensor | None,
-    weight: Tensor,
+    weight: Any,
     cone: Tensor | None,
     bias: Tensor | None,
     index: Tensor,
+    start: Tensor | None = None,
+    values: Any = None,
+    sigmoid: bool = False,
 ) -> Tensor:
-    """:func:`reference`, a bounded number of edges at a time."""
+    """Computes :func:`reference`, a bounded number of edges at a time.
+
+    With a ``start``, the weight, the cone and the bias are given as their
+    :mod:`..copies`. Then ``values`` is filled for the backward pass, with the
+    weight, the cone, the bias, and the mean that went into the bias's ramp.
+    """
+    if start is not None:
+        mean = None if bias is None else bias[1:].mean()
+        weight, cone, bias = from_copies(start, weight, cone, bias)
+        values[:-3] = weight
+        for at, value in enumerate([cone, bias, mean], start=-3):
+            values[at] = 0 if value is None else value
     out = left.new_empty(index.size(1))
-    for part in chunks(index, left.size(1), _CHUNK_ELEMENTS):
+    for part in _chunks(index, left.size(1)):
         out[part] = reference(left, right, weight, cone, bias, index[:, part])
-    return out
-
-
-def forward_copies(
-    z: Tensor, index: Tensor, stored: tuple[Tensor, ...]
-) -> tuple[Tensor, tuple[Any, Any]]:
-    """:func:`forward` at :func:`from_copies`, and that weight and cone."""
-    with torch.no_grad():
-        weight, cone, bias = from_copies(*stored)
-        return forward(z, None, weight, cone, bias, index), (weight, cone)
+    return probabilities_(out) if sigmoid else out
 
 
 def backward(
     grad: Tensor,
     left: Tensor,
     right: Tensor | None,
-    weight: Tensor,
+    weight: Any,
     cone: Tensor | None,
     index: Tensor,
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Gradients for ``left``, ``right``, ``weight`` and ``cone``.
+    bias: Tensor | None = None,
+    values: Tensor | None = None,
+    p: Tensor | None = None,
+) -> list[Any]:
+    """Returns the gradients of ``left``, ``right``, ``weight``, ``cone`` and
+    ``bias``. Those of the arguments that are ``None`` are not used.
 
-    Without ``right``, both ends add to the first and the second is unused.
+    ``values`` is as :func:`forward` filled it, and the copies then give only
+    their shapes. ``p`` is its result, if that had ``sigmoid``.
     """
+    if p is not None:
+        grad = grad * (p * (1 - p) + EPS)
+    if values is not None:
+        weight, cone = values[:-3], None if cone is None else values[-3]
     grad_left = torch.zeros_like(left)
     grad_right = grad_left if right is None else torch.zeros_like(right)
     right = left if right is None else right
     totals = weight.new_zeros(*weight.shape[:-1], weight.size(-1) + 1)
-    for part in chunks(index, left.size(1), _CHUNK_ELEMENTS):
+    for part in _chunks(index, left.size(1)):
         i, j = index[0, part] % left.size(0), index[1, part] % right.size(0)
         a, b, g = left[i], right[j], grad[part, None]
         w, slope = _of_edges(weight, cone, index[:, part])
@@ -135,22 +163,12 @@ def backward(
             totals += shares.sum(dim=0)
         else:
             totals.index_add_(0, index[2, part], shares)
-    return grad_left, grad_right, *split_totals(totals)
-
-
-def backward_copies(
-    grad: Tensor,
-    z: Tensor,
-    index: Tensor,
-    stored: tuple[Tensor, ...],
-    values: Any,
-) -> list[Tensor]:
-    """The gradients of :func:`forward_copies`, for ``z`` and ``stored``."""
-    weight, cone = (torch.as_tensor(x, device=z.device) for x in values)
-    to_z, _, to_weight, to_cone = backward(grad, z, None, weight, cone, index)
-    parts = to_weight, to_weight / 16, to_cone / 16, grad.sum() / 30
-    pairs = zip(parts, stored, strict=True)
-    return [to_z, *(part.expand_as(x).contiguous() for part, x in pairs)]
+    if values is None:
+        return [grad_left, grad_right, *split_totals(totals), grad.sum()]
+    to_bias = (ramp_slope(values[-1]) / (BIAS_COPIES - 1)).repeat(BIAS_COPIES)
+    to_bias[:1].fill_(1 / 2)
+    copies = split_totals((totals / COPIES).expand(COPIES, -1))
+    return [grad_left, grad_right, *copies, to_bias * grad.sum()]
 
 
 def split_totals(totals: Tensor) -> tuple[Tensor, Tensor]:

@@ -24,15 +24,13 @@ def row_sums(
     bands: Iterable[slice],
     need_grad: bool,
     square: bool,
-    half: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Each row's sum over its pairs of the softplus, or the ``square``, of
     ``left @ right.T``, and the gradients of the total for ``left`` and
     ``right``, all in float64.
 
     Only the rows in ``bands``, which start on tile boundaries, are visited.
-    Without ``need_grad`` the gradients stay zero. ``half`` says that the
-    factors came from half precision, so that products need no more.
+    Without ``need_grad`` the gradients stay zero.
     """
     sums = left.new_zeros(len(left), dtype=torch.float64)
     grad_left, grad_right = (sums.new_zeros(x.shape) for x in (left, right))
@@ -54,7 +52,6 @@ def log_sum_exp(
     pairs: Pairs,
     bands: Iterable[slice],
     weigh: Weigh | None,
-    half: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Each row's ``logsumexp`` of ``left @ right.T`` over its pairs, in
     float64, and the gradients of their weighted sum. A row without pairs has

@@ -7,12 +7,20 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..torch_backend.edge import chunks, split_totals
-from .runtime import kernel, launch
+from .. import copies
+from ..torch_backend import edge as twin
+from .runtime import OPTIONS, kernel, launch
 
-# The gradient rows that deterministic mode holds at a time.
-_CHUNK_ELEMENTS = 1 << 24
 _ALIGNED = 'left', 'right', 'weight'
+_EDGES = tl.constexpr(32)
+# The programs add the parameters' gradients to this many rows, so that few of
+# them wait for one address.
+_STRIPES = tl.constexpr(32)
+_EPS = tl.constexpr(twin.EPS)
+_COPIES, _BIAS_COPIES, _SLOPE, _SHARPNESS, _OFFSET = (
+    tl.constexpr(getattr(copies, name))
+    for name in ('COPIES', 'BIAS_COPIES', 'SLOPE', 'SHARPNESS', 'OFFSET')
+)
 
 
 @triton.jit
@@ -23,12 +31,12 @@ def _ends(index, e, count, size):
 
 
 @triton.jit
-def _triples(row, col, types, e, count, n, m, relations, TYPED: tl.constexpr):
-    i, i_valid = _ends(row, e, count, n)
-    j, j_valid = _ends(col, e, count, m)
+def _triples(index, e, count, n, m, relations, TYPED: tl.constexpr):
+    i, i_valid = _ends(index, e, count, n)
+    j, j_valid = _ends(index + count, e, count, m)
     live, r = (e < count) & i_valid & j_valid, 0 * i
     if TYPED:
-        r = tl.load(types + e, mask=e < count, other=0)
+        r = tl.load(index + count + count + e, mask=e < count, other=0)
         live &= (r >= 0) & (r < relations)
     return i, j, r, live
 
@@ -67,9 +75,9 @@ def _length(squares, shrunk):
 @triton.jit
 def _sums(
     left, right, weight, i, j, r, live, width, TYPED: tl.constexpr,
-    EDGES: tl.constexpr, COLUMNS: tl.constexpr,
+    COLUMNS: tl.constexpr,
 ):  # fmt: skip
-    dot = tl.zeros([EDGES], left.dtype.element_ty)
+    dot = tl.zeros([_EDGES], left.dtype.element_ty)
     aa, bb, small_aa, small_bb = dot, dot, dot, dot
     first = 0
     while first < width:
@@ -86,64 +94,118 @@ def _sums(
     return dot, _length(aa, small_aa), _length(bb, small_bb)
 
 
-@kernel(*_ALIGNED)
-def _score(
-    left, right, weight, cone, bias, row, col, types, out, valid, count, n, m,
-    relations, units, TYPED: tl.constexpr,
-    UNIT: tl.constexpr, EDGES: tl.constexpr, COLUMNS: tl.constexpr,
-):  # fmt: skip
-    e = tl.program_id(0).to(tl.int64) * EDGES + tl.arange(0, EDGES)
-    i, j, r, live = _triples(row, col, types, e, count, n, m, relations, TYPED)
-    tl.store(valid + 0 * e, 0, mask=(e < count) & ~live)
-    value, na, nb = _sums(
-        left, right, weight, i, j, r, live, units * UNIT, TYPED, EDGES, COLUMNS
-    )
-    if cone is not None:
-        slope = _cones(cone, r, live, TYPED)
-        value -= (slope * tl.minimum(na, nb)) * tl.maximum(na, nb)
-    if bias is not None:
-        value += tl.load(bias)
-    tl.store(out + e, value, mask=e < count)
+@triton.jit
+def _sigmoid(x):
+    e = tl.exp(-tl.abs(x))
+    return tl.where(x >= 0, 1.0, e) / (1 + e)
 
 
 @triton.jit
-def _put(at, value, mask, ATOMIC: tl.constexpr):
-    if ATOMIC:
-        tl.atomic_add(at, value, mask=mask, sem='relaxed')
-    else:
-        tl.store(at, value, mask=mask)
+def _softplus(x):
+    return tl.maximum(x, 0.0) + tl.log(1 + tl.exp(-tl.abs(x)))
+
+
+@kernel()
+def _from_copies(start, weights, cones, biases, values, width):
+    # A program for every 32 columns of `values`: see the twin's `forward`.
+    k, copy = tl.program_id(0) * 32 + tl.arange(0, 32), tl.arange(0, _COPIES)
+    x = tl.load(start + k, mask=k < width + 2, other=0.0)
+    if weights is not None:
+        x += tl.sum(_load(weights, copy, copy >= 0, k, width), 0) / _COPIES
+    if cones is not None:
+        cone = tl.sum(tl.load(cones + copy), 0) / _COPIES
+        x += tl.where(k == width, cone, 0.0)
+    if biases is not None:
+        rest = 1 + tl.arange(0, 1024)
+        mean = tl.sum(tl.load(biases + rest, rest < _BIAS_COPIES, 0.0), 0)
+        mean = tl.where(k > width, mean / (_BIAS_COPIES - 1), 0.0)
+        ramp = _softplus(mean * _SHARPNESS - _OFFSET)
+        ramp -= _softplus(-mean * _SHARPNESS - _OFFSET)
+        bias = tl.load(biases) / 2 + ramp * (_SLOPE / _SHARPNESS)
+        x += tl.where(k == width + 1, bias, mean)
+    tl.store(values + k, x, mask=k < width + 3)
+
+
+@kernel()
+def _to_copies(totals, values, weights, cones, biases, width):
+    # Adds up the stripes of `totals`, and gives each copy its gradient.
+    k, copy = tl.program_id(0) * 32 + tl.arange(0, 32), tl.arange(0, _COPIES)
+    stripe = tl.arange(0, _STRIPES)
+    if weights is not None:
+        x = tl.sum(_load(totals, stripe, stripe >= 0, k, width + 2), 0)
+        at = weights + copy[:, None] * width + k[None, :]
+        tl.store(at, x[None, :] / _COPIES, mask=k[None, :] < width)
+    if tl.program_id(0) == 0:
+        scalars = totals + stripe * (width + 2) + width
+        if cones is not None:
+            tl.store(cones + copy, tl.sum(tl.load(scalars), 0) / _COPIES)
+        if biases is not None:
+            place = tl.arange(0, 1024)
+            mean = tl.load(values + width + 2) * _SHARPNESS
+            slope = _sigmoid(mean - _OFFSET) + _sigmoid(-mean - _OFFSET)
+            slope = slope * _SLOPE / (_BIAS_COPIES - 1)
+            share = tl.where(place == 0, 0.5, slope)
+            share *= tl.sum(tl.load(scalars + 1), 0)
+            tl.store(biases + place, share, mask=place < _BIAS_COPIES)
+
+
+@kernel(*_ALIGNED)
+def _score(
+    left, right, weight, cone, bias, index, out, valid, count, n, m, relations,
+    units, PACKED: tl.constexpr, TYPED: tl.constexpr, UNIT: tl.constexpr,
+    COLUMNS: tl.constexpr, SIGMOID: tl.constexpr,
+):  # fmt: skip
+    # If PACKED, `weight`, `cone` and `bias` are all the twin's `values`.
+    e = tl.program_id(0).to(tl.int64) * _EDGES + tl.arange(0, _EDGES)
+    width = units * UNIT
+    i, j, r, live = _triples(index, e, count, n, m, relations, TYPED)
+    tl.store(valid + 0 * e, 0, mask=(e < count) & ~live)
+    x, na, nb = _sums(
+        left, right, weight, i, j, r, live, width, TYPED, COLUMNS
+    )
+    if cone is not None:
+        slope = _cones(cone + width * PACKED, r, live, TYPED)
+        x -= (slope * tl.minimum(na, nb)) * tl.maximum(na, nb)
+    if bias is not None:
+        x += tl.load(bias + (width + 1) * PACKED)
+    if SIGMOID:
+        x = _sigmoid(x)
+        step = 2.0**-53 if x.dtype == tl.float64 else 2.0**-24
+        x = tl.where(x == 1, x - step, x)
+    tl.store(out + e, x, mask=e < count)
 
 
 @kernel(*_ALIGNED, 'to_left', 'to_right')
 def _scatter(
-    grad, left, right, weight, cone, row, col, types, to_left, to_right,
-    totals, count, n, m, relations, units,
-    ATOMIC: tl.constexpr, TYPED: tl.constexpr,
-    UNIT: tl.constexpr, EDGES: tl.constexpr, COLUMNS: tl.constexpr,
+    grad, p, left, right, weight, cone, index, to_left, to_right, totals,
+    count, n, m, relations, units, PACKED: tl.constexpr, TYPED: tl.constexpr,
+    UNIT: tl.constexpr, COLUMNS: tl.constexpr,
 ):  # fmt: skip
-    # With ATOMIC, adds to the nodes' rows of `to_left` and `to_right`, and
-    # otherwise writes a row for each edge. `totals` gets the gradient of the
-    # weight and (last) the cone: likewise by relation or by edge if TYPED, and
-    # otherwise in a row for each program.
+    # A row of `totals` gets the gradients of the weight, the cone and the
+    # bias. There is a row for each relation if TYPED, or else for each stripe.
     block, width = tl.program_id(0).to(tl.int64), units * UNIT
-    e = block * EDGES + tl.arange(0, EDGES)
-    i, j, r, live = _triples(row, col, types, e, count, n, m, relations, TYPED)
+    e = block * _EDGES + tl.arange(0, _EDGES)
+    i, j, r, live = _triples(index, e, count, n, m, relations, TYPED)
     # Under the mask `live`, some versions of Triton fail to build this.
     g = tl.load(grad + e, mask=e < count, other=0.0)
-    if ATOMIC:
-        at_a, at_b, at_w = i * width, j * width, r * (width + 1)
+    if p is not None:
+        y = tl.load(p + e, mask=e < count, other=0.0)
+        g *= y * (1 - y) + _EPS
+    if TYPED:
+        totals += r * (width + 2)
     else:
-        at_a, at_b, at_w = e * width, e * width, e * (width + 1)
+        totals += block % _STRIPES * (width + 2)
+        tl.atomic_add(totals + width + 1, tl.sum(g, 0), sem='relaxed')
     if cone is not None:
         _, na, nb = _sums(
-            left, right, weight, i, j, r, live, width, TYPED, EDGES, COLUMNS
+            left, right, weight, i, j, r, live, width, TYPED, COLUMNS
         )
         if TYPED:
-            _put(totals + at_w + width, -g * na * nb, live, ATOMIC)
+            _add(totals + width, -g * na * nb, live)
         else:
-            share = -tl.sum(g * na * nb, axis=0)
-            tl.store(totals + block * (width + 1) + width, share)
-        pull = g * _cones(cone, r, live, TYPED)
+            share = -tl.sum(g * na * nb, 0)
+            tl.atomic_add(totals + width, share, sem='relaxed')
+        pull = g * _cones(cone + width * PACKED, r, live, TYPED)
         pull_a = tl.where(na == 0, 0.0, pull * nb / tl.where(na == 0, 1.0, na))
         pull_b = tl.where(nb == 0, 0.0, pull * na / tl.where(nb == 0, 1.0, nb))
     first = 0
@@ -152,50 +214,62 @@ def _scatter(
         a, b = _load(left, i, live, k, width), _load(right, j, live, k, width)
         mask, dw = live[:, None] & (k < width)[None, :], g[:, None] * a * b
         if TYPED:
-            _put(totals + at_w[:, None] + k, dw, mask, ATOMIC)
+            _add(totals[:, None] + k, dw, mask)
         else:
-            at = totals + block * (width + 1) + k
-            tl.store(at, tl.sum(dw, axis=0), mask=k < width)
+            _add(totals + k, tl.sum(dw, axis=0), k < width)
         gw = g[:, None] * _weights(weight, r, live, k, width, TYPED)
         da, db = gw * b, gw * a
         if cone is not None:
             da -= pull_a[:, None] * a
             db -= pull_b[:, None] * b
-        _put(to_left + at_a[:, None] + k, da, mask, ATOMIC)
-        _put(to_right + at_b[:, None] + k, db, mask, ATOMIC)
+        _add(to_left + i[:, None] * width + k, da, mask)
+        _add(to_right + j[:, None] * width + k, db, mask)
         first += COLUMNS
 
 
-def _blocks(count: int, weight: Tensor) -> tuple[int, int, dict[str, Any]]:
+@triton.jit
+def _add(at, value, mask):
+    tl.atomic_add(at, value, mask=mask, sem='relaxed')
+
+
+def _sizes(
+    left: Tensor, right: Tensor, weight: Tensor, index: Tensor, packed: bool
+) -> tuple[tuple[int], tuple[int, ...]]:
+    """Returns the grid, and the last arguments of a kernel over edges."""
+    (n, width), (rows, count) = left.shape, index.shape
     # The width is given in units, from which Triton can tell that rows are
     # aligned for vector loads. So two compiled kernels serve every width.
-    width, typed = weight.size(-1), weight.dim() == 2
-    unit, edges, columns = (4, 32, 32) if width % 4 == 0 else (1, 32, 16)
-    sizes = {'TYPED': typed, 'UNIT': unit, 'EDGES': edges, 'COLUMNS': columns}
-    sizes['maxnreg'] = 255  # Or `ptxas` spills to fit one more program.
-    return triton.cdiv(count, edges), width // unit, sizes
-
-
-def _rows(index: Tensor) -> list[Tensor | None]:
-    return [*index, None][:3]
+    unit, columns = (4, 32) if width % 4 == 0 else (1, 16)
+    sizes = count, n, right.shape[0], weight.shape[0], width // unit
+    grid = (-(-count // _EDGES.value),)
+    return grid, (*sizes, int(packed), rows == 3, unit, columns)
 
 
 def forward(
     left: Tensor,
     right: Tensor | None,
-    weight: Tensor,
+    weight: Any,
     cone: Tensor | None,
     bias: Tensor | None,
     index: Tensor,
+    start: Tensor | None = None,
+    values: Any = None,
+    sigmoid: bool = False,
 ) -> Tensor:
     """See :func:`..torch_backend.edge.forward`."""
     right = left if right is None else right
-    out = left.new_empty(index.size(1))
-    valid = left.new_ones((), dtype=torch.int32)
-    blocks, units, sizes = _blocks(len(out), weight)
+    if start is not None:
+        width = left.shape[1]
+        grid = ((width + 2) // 32 + 1,)
+        launch(_from_copies, grid, start, weight, cone, bias, values, width)
+        weight = values
+        cone = None if cone is None else values
+        bias = None if bias is None else values
+    out, valid = left.new_empty(index.shape[1]), index.new_ones(())
+    grid, sizes = _sizes(left, right, weight, index, start is not None)
     launch(
-        _score, (blocks,), left, right, weight, cone, bias, *_rows(index), out,
-        valid, len(out), len(left), len(right), len(weight), units, **sizes,
+        _score, grid, left, right, weight, cone, bias, index, out, valid,
+        *sizes, sigmoid, **OPTIONS,
     )  # fmt: skip
     _check(valid)
     return out
@@ -214,39 +288,39 @@ def backward(
     grad: Tensor,
     left: Tensor,
     right: Tensor | None,
-    weight: Tensor,
+    weight: Any,
     cone: Tensor | None,
     index: Tensor,
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    bias: Tensor | None = None,
+    values: Tensor | None = None,
+    p: Tensor | None = None,
+) -> list[Any]:
     """See :func:`..torch_backend.edge.backward`."""
-    grad_left = torch.zeros_like(left)
-    grad_right = grad_left if right is None else torch.zeros_like(right)
-    other = left if right is None else right
-    n, m, width, typed = len(left), len(other), left.size(1), weight.dim() == 2
-
-    def scatter(part: slice, a: Tensor, b: Tensor, atomic: bool) -> Tensor:
-        g = grad[part]
-        blocks, units, sizes = _blocks(len(g), weight)
-        rows = len(weight if atomic else g) if typed else blocks
-        totals = left.new_zeros(rows, width + 1)
-        launch(
-            _scatter, (blocks,), g, left, other, weight, cone,
-            *_rows(index[:, part]), a, b, totals, len(g), n, m, len(weight),
-            units, ATOMIC=atomic, **sizes,
-        )  # fmt: skip
-        return totals if typed else totals.sum(dim=0)
-
-    if not torch.are_deterministic_algorithms_enabled():
-        totals = scatter(slice(None), grad_left, grad_right, atomic=True)
-        return grad_left, grad_right, *split_totals(totals)
-    totals = left.new_zeros(*weight.shape[:-1], width + 1)
-    for part in chunks(index, width, _CHUNK_ELEMENTS):
-        a, b = (left.new_zeros(len(grad[part]), width) for _ in range(2))
-        shares = scatter(part, a, b, atomic=False)
-        if typed:
-            totals.index_add_(0, index[2, part], shares)
-        else:
-            totals += shares
-        grad_left.index_add_(0, index[0, part] % n, a)
-        grad_right.index_add_(0, index[1, part] % m, b)
-    return grad_left, grad_right, *split_totals(totals)
+    if torch.are_deterministic_algorithms_enabled():  # Atomics have no order.
+        args = grad, left, right, weight, cone, index, bias, values, p
+        return twin.backward(*args)
+    stored, width, typed = (
+        (weight, cone, bias),
+        left.shape[1],
+        index.shape[0] == 3,
+    )
+    if values is not None:
+        weight, cone = values, None if cone is None else values
+    to_left = torch.zeros_like(left)
+    to_right = to_left if right is None else torch.zeros_like(right)
+    right = left if right is None else right
+    totals = left.new_zeros(
+        len(weight) if typed else _STRIPES.value, width + 2
+    )
+    grid, sizes = _sizes(left, right, weight, index, values is not None)
+    launch(
+        _scatter, grid, grad, p, left, right, weight, cone, index, to_left,
+        to_right, totals, *sizes, **OPTIONS,
+    )  # fmt: skip
+    if values is not None:
+        grads = [x if x is None else torch.empty_like(x) for x in stored]
+        launch(_to_copies, (width // 32 + 1,), totals, values, *grads, width)
+        return [to_left, to_right, *grads]
+    totals = totals if typed else totals.sum(dim=0)
+    grads = [*twin.split_totals(totals[..., :-1]), totals[..., -1].clone()]
+    return [to_left, to_right, *grads]

@@ -7,7 +7,7 @@ import triton.language as tl
 from torch import Tensor
 
 from ..pairs import Pairs
-from ..torch_backend.loss import Weigh
+from ..torch_backend import loss as twin
 from .runtime import kernel, launch
 from .tiles import (
     COLUMNS,
@@ -18,17 +18,15 @@ from .tiles import (
     load_rows,
     own_share,
     padded,
-    product,
+    seek,
     spread_bits,
     tile_logits,
     tile_pairs,
 )
 
-# What a sweep adds up. The last two have slopes alone: exp(x - shift) * weight
-# with a shift and a weight for each row, or for each column.
-SOFTPLUS, SQUARE, LOG_SUM_EXP, BY_ROW, BY_COLUMN = (
-    tl.constexpr(term) for term in range(5)
-)
+# What a sweep adds up. The last has slopes alone: exp(x - shift) * weight,
+# with a shift and a weight for each row.
+SOFTPLUS, SQUARE, LOG_SUM_EXP, SOFTMAX = (tl.constexpr(x) for x in range(4))
 
 
 @kernel('left', 'right', 'grad_left', 'grad_right')
@@ -43,11 +41,10 @@ def _sweep(
     width = depths * DEPTH
     i = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     mine = tl.program_id(1).to(tl.int64) * n + i
-    first, high, begin, end, cursor, last = own_share(
-        start, stop, skip_start, skip_stop, skip, i, i < n
-    )
+    first, high, begin, end = own_share(start, stop, i, i < n)
+    cursor, last = seek(skip_start, skip_stop, skip, i, i < n, first)
     total = tl.zeros([ROWS], tl.float64)
-    peak = tl.full([ROWS], -3e38, left.dtype.element_ty)
+    peak = tl.full([ROWS], -3e38, tl.float32)
     while first < high:
         j = first + tl.arange(0, COLUMNS)
         bits, cursor = tile_pairs(begin, end, skip, cursor, last, first)
@@ -69,12 +66,8 @@ def _sweep(
             total *= tl.exp(peak - raised).to(tl.float64)
             terms, peak = tl.exp(x - raised[:, None]), raised
         else:
-            if TERM == BY_ROW:
-                s = tl.load(shift + i, mask=i < n, other=0.0)[:, None]
-                w = tl.load(weight + i, mask=i < n, other=0.0)[:, None]
-            else:
-                s = tl.load(shift + j, mask=j < high, other=0.0)[None, :]
-                w = tl.load(weight + j, mask=j < high, other=0.0)[None, :]
+            s = tl.load(shift + i, mask=i < n, other=0.0)[:, None]
+            w = tl.load(weight + i, mask=i < n, other=0.0)[:, None]
             slope = tl.exp(tl.where(live, x - s, float('-inf'))) * w
         if sums is not None:
             total += tl.sum(terms, axis=1).to(tl.float64)
@@ -84,19 +77,14 @@ def _sweep(
             while column < width:
                 k = tl.multiple_of(column, DEPTH) + tl.arange(0, DEPTH)
                 b = load_rows(right, j, j < high, k, width)
-                part = product(slope, b, PRECISION)
+                part = tl.dot(slope, b, input_precision=PRECISION)
                 part += load_rows(grad_left, mine, i < n, k, width)
                 at = grad_left + mine[:, None] * width + k[None, :]
                 tl.store(at, part, mask=(i < n)[:, None])
-                column += DEPTH
-        if grad_right is not None:
-            column = 0
-            while column < width:
-                k = tl.multiple_of(column, DEPTH) + tl.arange(0, DEPTH)
                 a = load_rows(left, i, i < n, k, width)
                 tl.atomic_add(
                     grad_right + j[:, None] * width + k[None, :],
-                    product(tl.trans(slope), a, PRECISION),
+                    tl.dot(tl.trans(slope), a, input_precision=PRECISION),
                     mask=(j < high)[:, None],
                     sem='relaxed',
                 )
@@ -109,11 +97,27 @@ def _sweep(
         tl.store(sums + mine, total, mask=i < n)
 
 
-def _precision(x: Tensor, half: bool) -> str:
-    # TF32 has the digits of float16 and the range of bfloat16, so it puts
-    # both on tensor cores, with no overflow.
-    relaxed = half or torch.get_float32_matmul_precision() != 'highest'
-    return 'tf32' if relaxed and x.dtype == torch.float32 else 'ieee'
+def _needs_twin(x: Tensor) -> bool:
+    """Whether the sweep is in float64, or must not use atomics."""
+    ordered = torch.are_deterministic_algorithms_enabled()
+    return ordered or x.dtype == torch.float64
+
+
+def _precision() -> str:
+    matmul = torch.backends.cuda.matmul
+    # Since torch 2.9 the older switch raises once the newer one has been used.
+    setting = getattr(matmul, 'fp32_precision', None)
+    relaxed = matmul.allow_tf32 if setting is None else setting == 'tf32'
+    return 'tf32' if relaxed and not torch.version.hip else 'ieee'
+
+
+def _operand(x: Tensor) -> Tensor:
+    """Returns a padded factor. For TF32 it is rounded to ten bits, as cuBLAS
+    does: `tl.dot` would truncate it, and so shrink every logit."""
+    if _precision() == 'ieee':
+        return padded(x)
+    bits = padded(x).view(torch.int32)
+    return ((bits + (1 << 12)) & -(1 << 13)).view(torch.float32)
 
 
 def _run(
@@ -121,9 +125,8 @@ def _run(
     left: Tensor,
     right: Tensor,
     pairs: Pairs,
-    half: bool,
     need_sums: bool,
-    grads: tuple[Tensor, Tensor | None] | None,
+    grads: tuple[Tensor, Tensor] | None,
     shift: Tensor | None = None,
     weight: Tensor | None = None,
 ) -> Tensor:
@@ -133,19 +136,11 @@ def _run(
     copies = grad_right = None
     if grads is not None:
         copies, grad_right = left.new_zeros(programs[1], n, width), grads[1]
-    if grad_right is not None and torch.are_deterministic_algorithms_enabled():
-        # A second sweep, by columns, in place of the atomics.
-        _run(
-            BY_COLUMN if term == BY_ROW else term, right, left,
-            pairs.transpose(len(right)), half, False, (grad_right, None),
-            shift, weight,
-        )  # fmt: skip
-        grad_right = None
     launch(
         _sweep, programs, left, right, *pairs, shift, weight,
         sums if need_sums else None, copies, grad_right, n,
         width // DEPTH.value, TERM=term.value,
-        PRECISION=_precision(left, half), **OPTIONS,
+        PRECISION=_precision(), **OPTIONS,
     )  # fmt: skip
     if grads is not None and copies is not None:
         grads[0].add_(copies.sum(dim=0))
@@ -159,16 +154,17 @@ def row_sums(
     bands: Iterable[slice],
     need_grad: bool,
     square: bool,
-    half: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """See :func:`..torch_backend.loss.row_sums`."""
-    a, b, width = padded(left), padded(right), left.size(1)
+    if _needs_twin(left):
+        return twin.row_sums(left, right, pairs, bands, need_grad, square)
+    a, b, width = _operand(left), _operand(right), left.size(1)
     out = a.new_zeros(len(a), dtype=torch.float64)
     to_a, to_b = torch.zeros_like(a), torch.zeros_like(b)
     for band in bands:
         out[band] = _run(
             SQUARE if square else SOFTPLUS, a[band], b, pairs.select(band),
-            half, True, (to_a[band], to_b) if need_grad else None,
+            True, (to_a[band], to_b) if need_grad else None,
         ).sum(dim=0)  # fmt: skip
     return out, to_a[:, :width].double(), to_b[:, :width].double()
 
@@ -178,20 +174,21 @@ def log_sum_exp(
     right: Tensor,
     pairs: Pairs,
     bands: Iterable[slice],
-    weigh: Weigh | None,
-    half: bool,
+    weigh: twin.Weigh | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """See :func:`..torch_backend.loss.log_sum_exp`."""
-    a, b, width = padded(left), padded(right), left.size(1)
+    if _needs_twin(left):
+        return twin.log_sum_exp(left, right, pairs, bands, weigh)
+    a, b, width = _operand(left), _operand(right), left.size(1)
     out = a.new_full([len(a)], -torch.inf, dtype=torch.float64)
     to_a, to_b = torch.zeros_like(a), torch.zeros_like(b)
     for band in bands:
-        problem = a[band], b, pairs.select(band), half
+        problem = a[band], b, pairs.select(band)
         out[band] = sums = _run(LOG_SUM_EXP, *problem, True, None).logsumexp(0)
         if weigh is not None:
             # What rounding takes from the shift goes into the weight.
             shift = sums.to(a.dtype)
             weight = weigh(band, sums) * (shift - sums).nan_to_num().exp()
             grads = to_a[band], to_b
-            _run(BY_ROW, *problem, False, grads, shift, weight.to(a.dtype))
+            _run(SOFTMAX, *problem, False, grads, shift, weight.to(a.dtype))
     return out, to_a[:, :width], to_b[:, :width]

@@ -7,6 +7,10 @@ from typing import Any
 import torch
 import triton
 
+# Without a stated limit, `ptxas` spills registers to fit one more program.
+# ROCm's compiler has no such option.
+OPTIONS = {} if torch.version.hip else {'maxnreg': 255}
+
 
 def kernel(*aligned: str) -> Callable[[Any], Any]:
     """``triton.jit``, specialised on the ``aligned`` pointers alone.

@@ -8,20 +8,17 @@ import triton
 import triton.language as tl
 from torch import Tensor
 from torch.nn.functional import pad
-from torch.torch_version import TorchVersion
+
+from . import runtime
 
 #: The rows and the columns of a tile. A row's columns fit in a 32-bit mask.
 ROWS, COLUMNS = tl.constexpr(64), tl.constexpr(32)
 #: The columns of a factor to hold at once, the least that ``tl.dot`` takes.
 DEPTH = tl.constexpr(16)
-#: Without a stated limit, `ptxas` would spill to fit one more program.
-OPTIONS = {'num_warps': 8, 'maxnreg': 255}
+OPTIONS = {'num_warps': 8, **runtime.OPTIONS}
 # Enough to give each multiprocessor of a large card several.
 _PROGRAMS = 1024
 _NEVER = tl.constexpr(1 << 62)
-# Before 3.5, `tl.dot` does not build for float64.
-_OLD = TorchVersion(triton.__version__) < '3.5'
-_WIDEST_DOT = tl.constexpr(32 if _OLD else 64)
 
 
 def padded(x: Tensor) -> Tensor:
@@ -49,55 +46,43 @@ def load_rows(x, i, live, k, width):
 
 
 @triton.jit
-def product(a, b, PRECISION: tl.constexpr):
-    if _WIDEST_DOT < a.dtype.primitive_bitwidth:
-        out = tl.zeros([a.shape[0], b.shape[1]], tl.float64)
-        k = tl.arange(0, a.shape[1])
-        step = 0
-        while step < a.shape[1]:
-            column = tl.sum(tl.where(k[None, :] == step, a, 0.0), axis=1)
-            row = tl.sum(tl.where(k[:, None] == step, b, 0.0), axis=0)
-            out += column[:, None] * row[None, :]
-            step += 1
-    else:
-        out = tl.dot(a, b, input_precision=PRECISION)
-    return out
-
-
-@triton.jit
 def tile_logits(
     left, right, i, i_live, j, j_live, width, PRECISION: tl.constexpr
 ):
-    x = tl.zeros([ROWS, COLUMNS], left.dtype.element_ty)
+    x = tl.zeros([ROWS, COLUMNS], tl.float32)
     first = 0
     while first < width:
         k = tl.multiple_of(first, DEPTH) + tl.arange(0, DEPTH)
         a = load_rows(left, i, i_live, k, width)
         b = load_rows(right, j, j_live, k, width)
-        x += product(a, tl.trans(b), PRECISION)
+        x += tl.dot(a, tl.trans(b), input_precision=PRECISION)
         first += DEPTH
     return x
 
 
 @triton.jit
-def own_share(start, stop, skip_start, skip_stop, skip, i, live):
-    # This program's columns, from `first` to `high`; each row's part of them;
-    # and each row's skipped columns from `first` on.
+def own_share(start, stop, i, live):
+    # This program's columns, from `first` to `high`, and each row's range.
     begin = tl.load(start + i, mask=live, other=_NEVER)
     end = tl.load(stop + i, mask=live, other=0)
     first, high = tl.min(begin, axis=0), tl.max(end, axis=0)
     size = tl.cdiv(tl.maximum(high - first, 0), tl.num_programs(1) * COLUMNS)
     first += tl.program_id(1) * size * COLUMNS
-    high = tl.minimum(high, first + size * COLUMNS)
-    cursor = load_place(skip_start + i, live)
-    last = tl.load(skip_stop + i, mask=live, other=0)
+    return first, tl.minimum(high, first + size * COLUMNS), begin, end
+
+
+@triton.jit
+def seek(start, stop, columns, i, live, first):
+    # Where each row's sorted list of `columns` reaches `first`, and its end.
+    cursor = load_place(start + i, live)
+    last = tl.load(stop + i, mask=live, other=0)
     count = last - cursor
     while tl.max(count, axis=0) > 0:
         half = count // 2
-        past = tl.load(skip + cursor + half, mask=count > 0, other=_NEVER)
+        past = tl.load(columns + cursor + half, mask=count > 0, other=_NEVER)
         cursor += tl.where(past < first, half + 1, 0)
         count = tl.where(past < first, count - half - 1, half)
-    return first, high, begin, end, cursor, last
+    return cursor, last
 
 
 @triton.jit
