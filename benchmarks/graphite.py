@@ -125,9 +125,26 @@ def scaling(args):
         row(n, round(took * 1e3), round(peak_megabytes(step, args.device)))
 
 
+def batches(args):
+    refinement = GraphiteRefinement(256).to(args.device)
+    z = torch.randn(20_000, 256, device=args.device, requires_grad=True)
+    nodes = torch.arange(len(z), device=args.device)
+    steps = {
+        name: lambda batch=batch: torch.autograd.grad(
+            refinement(z, batch=batch), [z, *refinement.parameters()], z
+        )
+        for name, batch in [(1, None), (4, nodes // 5000), (1000, nodes // 20)]
+    }
+    header('Graphs', 'Forward and backward (ms)', 'Extra memory (MB)')
+    times = race(*steps.values())
+    for (name, step), took in zip(steps.items(), times, strict=True):
+        row(name, round(took * 1e3), round(peak_megabytes(step, args.device)))
+
+
 if __name__ == '__main__':
     parts = {
         f.__name__: f
         for f in (link_prediction, pubmed, classification, density, scaling)
     }
+    parts['batches'] = batches
     run_parts(arguments(__doc__, parts), parts)

@@ -1,10 +1,11 @@
 """Graph autoencoder decoders for PyG that can draw real graphs."""
 
-from . import bounds, graphs, models
+from . import bounds, graphs, models, transforms
 from .decoders.base import FactorDecoder
 from .decoders.complex import ComplexInnerProductDecoder
 from .decoders.cutoff import CutoffDecoder
 from .decoders.graphite import GraphiteDecoder
+from .decoders.history import HistoryDecoder
 from .decoders.multi_pivot import MultiPivotDecoder
 from .decoders.path import PathDecoder
 from .decoders.refinement import GraphiteRefinement
@@ -21,6 +22,7 @@ from .functional.ranking import rank_links, top_links
 from .functional.report import ReconstructionReport, reconstruction_report
 from .functional.sampled import sampled_loss
 from .functional.softmax import softmax_loss
+from .functional.squared import squared_loss
 from .ops.edge import edge_logits
 from .ops.factors import Factors
 from .ops.sparse import SparseRows
@@ -40,6 +42,7 @@ __all__ = [
     'GraphEmbedding',
     'GraphiteDecoder',
     'GraphiteRefinement',
+    'HistoryDecoder',
     'LinkMetrics',
     'LinkPredictor',
     'MultiPivotDecoder',
@@ -63,5 +66,7 @@ __all__ = [
     'sample_edges',
     'sampled_loss',
     'softmax_loss',
+    'squared_loss',
     'top_links',
+    'transforms',
 ]

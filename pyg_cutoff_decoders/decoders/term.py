@@ -115,6 +115,10 @@ class TermDecoder(FactorDecoder):
         )
         refuse_leak(links, leaked, name, where, remedy)
 
+    def check_validation(self, links: EdgeSet, name: str) -> None:
+        """Raises if the mix cannot be calibrated on ``links``."""
+        self.check_held_out(links, name)
+
     @property
     def is_dense(self) -> bool:
         """Whether a ranking must take whole rows, as the logits are not
@@ -178,7 +182,7 @@ class TermDecoder(FactorDecoder):
             raise ValueError(
                 f"'{name}' must hold a validation link (got none)"
             )
-        self.check_held_out(links, name)
+        self.check_validation(links, name)
         return links
 
     def fit_blend(

@@ -369,11 +369,3 @@ def labelled_pairs(graph: Any, name: str, positive: bool = True) -> Any:
     ends = target['dst_pos_index' if positive else 'dst_neg_index']
     starts = source['src_index'].view(-1, *[1] * (ends.dim() - 1))
     return torch.stack([starts.expand_as(ends), ends])
-
-
-def read_edges(graph: Any, name: str, n: int, m: int, z: Tensor) -> Tensor:
-    from .edge_set import as_edge_set
-
-    edges = as_edge_set(graph, name).without_dislikes(undirected=False)
-    edges.check_direction(name)
-    return edges.index_within(name, n, m, z.device)

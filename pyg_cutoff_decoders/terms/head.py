@@ -18,7 +18,6 @@ HIDDEN = 32
 NUM_NEGATIVES = 95
 
 _BATCH_SIZE = 64
-_LR = 0.02
 # A softmax ignores a constant that is added to all scores of a query. This
 # weak penalty on the log of its denominator settles that constant, so that
 # the scores of different queries can be compared.
@@ -106,6 +105,8 @@ def fit_head(
     prior: Head | None = None,
     epochs: int = 12,
     decay: float = 2.0,
+    lr: float = 0.02,
+    backend: str = 'auto',
 ) -> Head:
     """Fits a float32 head with Adam. It uses its own random numbers.
 
@@ -119,6 +120,8 @@ def fit_head(
             near that head, and with none it returns it.
         epochs: The passes over the queries. A small sample gets more.
         decay: The weight of the L2 penalty, against the sum of the losses.
+        lr: The first learning rate. It falls to 0 in a straight line.
+        backend: The kernels that score the prior.
     """
     x = x.float()
     num_queries, _, num_features = x.shape
@@ -153,7 +156,7 @@ def fit_head(
     generator = torch.Generator('cpu').manual_seed(0)
     if not hidden.any():
         hidden.normal_(std=num_features**-0.5, generator=generator)
-    first = prior.score(x[every], group[every]) + log_count[every]
+    first = prior.score(x[every], group[every], backend) + log_count[every]
     bias += prior.bias + mean @ prior.linear - first.logsumexp(dim=1).mean()
 
     def gradient(batch: Tensor) -> Tensor:
@@ -192,7 +195,7 @@ def fit_head(
         momentum.lerp_(grad, 0.1)
         square.lerp_(grad * grad, 0.01)
         size = (square / (1 - 0.99 ** (step + 1))).sqrt_().add_(1e-6)
-        point.addcdiv_(momentum, size, value=-_LR * (1 - step / len(batches)))
+        point.addcdiv_(momentum, size, value=-lr * (1 - step / len(batches)))
         point.masked_fill_(point.abs() < 1e-12, 0)
 
     linear, hidden = linear / std, hidden / std[:, None]

@@ -1,0 +1,1 @@
+"""The history term: its features, its fit and its scores."""

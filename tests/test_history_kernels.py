@@ -1,0 +1,115 @@
+"""The counts of the history term, against their definition and their twin."""
+
+import math
+
+import pytest
+import torch
+
+from pyg_cutoff_decoders import EdgeSet
+from pyg_cutoff_decoders.kernels import events as at
+from pyg_cutoff_decoders.ops.history import RATES, Timeline
+from pyg_cutoff_decoders.terms.head import Head
+from pyg_cutoff_decoders.terms.history.features import FEATURES, recipe
+
+
+def stream(size=12, count=150, directed=True):
+    """Has ties in time, repeats, loops, dislikes and a node without events."""
+    rng = torch.Generator().manual_seed(0)
+    n, m = size if isinstance(size, tuple) else (size, size)
+    ends = [torch.randint(k - 1, [count], generator=rng) for k in (n, m)]
+    return EdgeSet(
+        torch.stack(ends),
+        size,
+        time=torch.randint(40, [count], generator=rng),
+        edge_weight=torch.randint(-2, 5, [count], generator=rng).double(),
+        directed=directed,
+    )
+
+
+def records(line, source, time, backend, **changes):
+    """Returns the whole records of the sources with every node."""
+    columns = torch.arange(at.RECORD)
+    whole = recipe(False, torch.float64)._replace(
+        column=columns, gain=torch.ones(at.RECORD).double(), **changes
+    )
+    queries = line.queries(source, time, False)
+    nodes = torch.arange(line.num_nodes)[None]
+    found = line.rows(whole, queries, nodes, backend).expm1()
+    return found.view(len(source), -1, 9, at.LANES), queries
+
+
+@pytest.mark.parametrize(
+    'graph', [stream(), stream((7, 45)), stream(directed=False), stream(3, 1)]
+)
+def test_the_kernel_equals_its_twin(graph):
+    source = torch.arange(30) % graph.shape[0]
+    time = torch.arange(30) * 7 % 15 * 3 - 1
+    narrow = {
+        'width': torch.tensor([4, 3, 2]),
+        'depth': torch.tensor([9, 4, 3]),
+    }
+    rng = torch.Generator().manual_seed(0)
+    shapes = [(), (len(FEATURES),), (len(FEATURES), 32), (1, 32), (32,)]
+    head = Head(*(torch.randn(x, generator=rng).double() for x in shapes))
+    found = []
+    for backend in 'torch', 'numba':
+        line = Timeline(graph, None, backend, torch.float64)
+        every, queries = records(line, source, time, backend, **narrow)
+        own = torch.arange(30 * 5).view(30, 5) * 7 % line.num_nodes
+        features = recipe(True, torch.float64)
+        scores = line.rows(features, queries, own, backend, head)
+        found.append([line.events.sums, every, scores])
+    torch.testing.assert_close(*found, rtol=1e-9, atol=1e-9)
+
+
+def test_the_counts_follow_their_definition():
+    graph = stream()
+    line = Timeline(graph, None, 'numba', torch.float64)
+    (i, j), t, w = graph.edge_index, graph.time, graph.edge_weight
+    i, j, t, w = (x[i != j] for x in (i, j, t, w))
+    now, unit = 25, w[w > 0].mean()
+
+    def clock(time):
+        before = (t < time[:, None]).double().mean(dim=1)
+        return ((time - t.min()).double() / (t.max() - t.min()) + before) / 2
+
+    age, past = clock(torch.tensor([now])) - clock(t), t < now
+    found = records(line, torch.tensor([3]), torch.tensor([now]), 'numba')[0][
+        0
+    ]
+    for target in range(12):
+        masks = [i == 3, j == 3, i == target, j == target]
+        masks += [masks[0] & masks[3], masks[1] & masks[2]]
+        for block, mask in zip(found[target], masks, strict=False):
+            mask = mask & past
+            values = {0: w > 0, 2: w > 0, 8: w.relu() / unit, 11: w <= 0}
+            for lane, value in values.items():
+                total = (value * (-RATES[lane] * age).exp())[mask].sum()
+                assert block[lane] == pytest.approx(float(total), abs=1e-6)
+            pairs = len((i * 12 + j)[mask].unique())
+            assert block[at.PAIRS] == pytest.approx(pairs)
+            last = min(age[mask].tolist(), default=math.inf)
+            assert block[at.LAST] == pytest.approx(1 / (last + 1e-7))
+
+
+def test_a_walk_passes_likes_and_may_end_in_a_dislike():
+    # 0 likes 1 and dislikes 4. Both like 2, and 1 dislikes 3.
+    index = torch.tensor([[0, 0, 1, 4, 1], [1, 4, 2, 2, 3]])
+    weight = torch.tensor([1.0, -1, 1, 1, -1])
+    graph = EdgeSet(index, edge_weight=weight, directed=True)
+    line = Timeline(graph, None, 'numba', torch.float64)
+    two = records(line, torch.tensor([0]), None, 'numba')[0][
+        0, :, at.WALKS + 1
+    ]
+    assert two[2:, 0].tolist() == pytest.approx([(1 + 3) ** -0.5, 0, 0])
+    assert two[2:, 9].tolist() == pytest.approx([0, 1, 0])
+
+
+def test_an_undirected_event_that_is_listed_both_ways_counts_once():
+    index, time = torch.tensor([[0, 0, 2], [1, 1, 1]]), torch.tensor([1, 1, 2])
+    both = torch.cat([index, index.flip(0)], dim=1), time.repeat(2)
+    once, twice = (
+        Timeline(EdgeSet(x, time=t, directed=False), None, 'torch')
+        for x, t in [(index, time), both]
+    )
+    assert len(once) == 6 and torch.equal(once.index, twice.index)
