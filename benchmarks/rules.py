@@ -13,10 +13,10 @@ import torch
 from pyg_cutoff_decoders import (
     EdgeSet,
     LinkPredictor,
+    RuleDecoder,
     evaluate_links,
     fit_links,
 )
-from pyg_cutoff_decoders.decoders.rules import RuleDecoder
 
 from .common import arguments, header, peak_megabytes, row, run_parts, seconds
 from .jobs import product, run_jobs

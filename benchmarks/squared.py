@@ -6,8 +6,7 @@ from torch_geometric.nn import InnerProductDecoder
 from torch_geometric.utils import to_undirected
 
 from examples import anomalies as example
-from pyg_cutoff_decoders import CutoffDecoder
-from pyg_cutoff_decoders.functional.squared import squared_loss
+from pyg_cutoff_decoders import CutoffDecoder, squared_loss
 
 from .common import (
     arguments,

@@ -18,8 +18,9 @@ from pyg_cutoff_decoders import (
     reconstruction_report,
 )
 
-from .common import arguments, header, row, run_parts
+from .common import arguments, header, row, run_parts, spread
 from .data import load
+from .jobs import product, run_jobs, select
 
 OPTIMIZERS = {
     'Adam 0.001': partial(Adam, lr=0.001),
@@ -52,11 +53,27 @@ def train_grid(decoder, seed, optimizer='Adam 0.01'):
     return report.wrong_pairs
 
 
-def auc(args, dataset, decoder, seed, raw, optimizer='Adam 0.01'):
+def test_auc(root, dataset, decoder, seed, raw, optimizer):
     options = example.parser.parse_args(['--raw-features'] if raw else [])
-    options.root, options.dataset = args.root / 'Planetoid', dataset
+    options.root, options.dataset = root / 'Planetoid', dataset
     options.decoder, options.seed = decoder, seed
-    return example.main(options, OPTIMIZERS[optimizer], log=lambda _: None)
+    found = example.main(options, OPTIMIZERS[optimizer], log=lambda _: None)
+    return {'auc': found}
+
+
+def settings(args):
+    """PyG's `autoencoder.py`, with and without two common changes."""
+    header('Graph', 'Features', 'Optimiser', 'Stock', '`CutoffDecoder`')
+    for job in product(
+        dataset=['Cora', 'CiteSeer'],
+        raw=[False, True],
+        optimizer=['Adam 0.01', 'Adam 0.01, weight decay 5e-4'],
+    ):
+        jobs = [job | x for x in product(decoder=PAIR, seed=range(5))]
+        found = run_jobs(args, test_auc, jobs)
+        cells = (spread(select(found, 'auc', decoder=x)) for x in PAIR)
+        features = 'Raw' if job['raw'] else 'Normalised'
+        row(job['dataset'], features, job['optimizer'], *cells)
 
 
 def grid(args):
@@ -69,7 +86,10 @@ def optimizers(args):
     header('Optimiser', 'Grid: stock', 'ours', 'Cora AUC: stock', 'ours')
     for name in OPTIMIZERS:
         wrong = [train_grid(decoder, 0, name) for decoder in PAIR]
-        aucs = [auc(args, 'Cora', decoder, 0, True, name) for decoder in PAIR]
+        aucs = [
+            test_auc(args.root, 'Cora', decoder, 0, True, name)['auc']
+            for decoder in PAIR
+        ]
         row(name, *wrong, *(f'{100 * value:.1f}' for value in aucs))
 
 
@@ -120,5 +140,5 @@ def calibration(args):
 
 
 if __name__ == '__main__':
-    parts = {f.__name__: f for f in (grid, optimizers, calibration)}
+    parts = {f.__name__: f for f in (settings, grid, optimizers, calibration)}
     run_parts(arguments(__doc__, parts), parts)

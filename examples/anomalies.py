@@ -19,8 +19,12 @@ from torch_geometric.utils import (
     to_undirected,
 )
 
-from pyg_cutoff_decoders import CutoffDecoder, PathDecoder, all_pairs_loss
-from pyg_cutoff_decoders.functional.squared import squared_loss
+from pyg_cutoff_decoders import (
+    CutoffDecoder,
+    PathDecoder,
+    all_pairs_loss,
+    squared_loss,
+)
 
 
 def made_up_graph() -> Data:

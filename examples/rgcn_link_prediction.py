@@ -10,10 +10,10 @@ from torch_geometric.nn import GAE, RGCNConv
 from pyg_cutoff_decoders import (
     EdgeSet,
     RelationalDecoder,
+    RuleDecoder,
     evaluate_links,
     sampled_loss,
 )
-from pyg_cutoff_decoders.decoders.rules import RuleDecoder
 
 parser = argparse.ArgumentParser(description=__doc__)
 add_arguments(parser)

@@ -28,8 +28,8 @@ def fashions(count=3000, shape=(300, 200), seed=0):
 
 
 def strong_ties(timed, size=150, seed=0):
-    """Strong links stay within groups of ten. Three times as many weak ones are
-    random, and hide the groups from whoever ignores the weights."""
+    """Strong links stay within groups of ten. Three times as many weak ones
+    are random, and hide the groups from whoever ignores the weights."""
     rng = np.random.default_rng(seed)
     i, j = np.triu_indices(size, 1)
     strong = i // 10 == j // 10

@@ -15,11 +15,11 @@ from torch_geometric.nn import InnerProductDecoder
 from pyg_cutoff_decoders import (
     CutoffDecoder,
     EdgeSet,
+    HistoryDecoder,
     evaluate_links,
     rank_links,
     top_links,
 )
-from pyg_cutoff_decoders.decoders.history import HistoryDecoder
 
 EVENTS = conversations()
 TRAIN, TEST = EVENTS.split(0.2)

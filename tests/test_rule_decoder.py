@@ -12,11 +12,11 @@ from torch_geometric.transforms import ToUndirected
 from pyg_cutoff_decoders import (
     EdgeSet,
     RelationalDecoder,
+    RuleDecoder,
     evaluate_links,
     rank_links,
     top_links,
 )
-from pyg_cutoff_decoders.decoders.rules import RuleDecoder
 
 BORN_IN, LIES_IN, CITIZEN_OF = range(3)
 PEOPLE, CITIES, COUNTRIES = 90, 20, 10

@@ -8,9 +8,14 @@ from problems import GRID, problem
 from torch_geometric.data import Batch, Data
 from torch_geometric.nn import InnerProductDecoder
 
-from pyg_cutoff_decoders import CutoffDecoder, EdgeSet, PathDecoder, graphs
+from pyg_cutoff_decoders import (
+    CutoffDecoder,
+    EdgeSet,
+    PathDecoder,
+    graphs,
+    squared_loss,
+)
 from pyg_cutoff_decoders.functional import squared
-from pyg_cutoff_decoders.functional.squared import squared_loss
 
 STOCK = InnerProductDecoder()
 

@@ -13,9 +13,9 @@ from pyg_cutoff_decoders import (
     EdgeSet,
     LinkPredictor,
     RelationalDecoder,
+    RuleDecoder,
     fit_links,
 )
-from pyg_cutoff_decoders.decoders.rules import RuleDecoder
 
 COLUMNS = {'source': 'head', 'relation': 'relation', 'target': 'tail'}
 
