@@ -21,7 +21,14 @@ from .base import FactorDecoder
 from .output import edge_output
 from .relational import RelationalDecoder
 from .replica import evaluating
-from .scores import Call, CallableScores, home_of, open_scores, resolve
+from .scores import (
+    Call,
+    CallableScores,
+    Scores,
+    home_of,
+    open_scores,
+    resolve,
+)
 from .stock import as_factor_decoder, has_factors
 
 Self = TypeVar('Self', bound='TermDecoder')
@@ -199,7 +206,7 @@ class TermDecoder(FactorDecoder):
         self.check_embeddings(z)
         logits = torch.zeros_like(term := term.double())
         if self.decoder is not None:
-            scores = open_scores(self.decoder, z, self.graph.batch)
+            scores = _open(self.decoder, z, self.graph.batch)
             logits = scores.listed(index, self._types(condition)).cpu()
             if isinstance(scores, CallableScores):
                 scores.check_logits()
@@ -361,7 +368,7 @@ class TermScores:
         self.decoder, self.inner = decoder, None
         self.mix, self.scale, self.offset = decoder.blend.tolist()
         if decoder.decoder is not None and self.mix != 0:
-            self.inner = open_scores(decoder.decoder, z, batch)
+            self.inner = _open(decoder.decoder, z, batch)
 
     def _mixed(self, term: Tensor, like: Tensor) -> Tensor:
         term = term.to(like.device, torch.float64, copy=True)
@@ -391,6 +398,13 @@ class TermScores:
             inner = self.inner.rows(nodes, transpose, types, needed)
             out.add_(inner.to(out.device), alpha=self.mix)
         return out
+
+
+def _open(decoder: Any, z: Any, batch: Any) -> Scores:
+    # `fit_links` wraps paths in a history.
+    if isinstance(decoder, TermDecoder):
+        return TermScores(decoder, z, batch)
+    return open_scores(decoder, z, batch)
 
 
 def _on_cpu(condition: Tensor | None) -> Tensor | None:

@@ -10,8 +10,8 @@ from torch import Tensor
 from ..decoders.path import PathDecoder
 from ..decoders.term import TermDecoder
 from .frozen import Frozen
-from .kinds import TERMS, Words, term_of
-from .model import Popularity
+from .kinds import TERMS, Evidence, Words, term_of
+from .model import Model, Popularity
 from .state import State
 
 
@@ -44,11 +44,11 @@ class Explanation:
         return '\n'.join([head, *shares, *(f'  {x}' for x in self.evidence)])
 
 
-def _counting(state: State) -> Any:
-    """Returns the decoder that counts on a graph, if there is one."""
-    decoder = state.model.decoder
-    decoder = decoder.term if isinstance(decoder, Frozen) else decoder
-    return decoder if isinstance(decoder, TermDecoder) else None
+def _counting(model: Model) -> list[TermDecoder]:
+    """Returns the decoders that count on a graph."""
+    if isinstance(model.decoder, Frozen):
+        return Model(model.decoder.term).terms
+    return model.terms
 
 
 def _parts(
@@ -61,16 +61,19 @@ def _parts(
     types = None if relation is None else torch.full_like(index[0], relation)
     links += [] if types is None else [types.to(space.device)]
     rest, parts = matrix.scores(space, torch.stack(links)).cpu(), {}
-    counting = _counting(state)
-    if isinstance(counting, PathDecoder) and counting is not model.decoder:
-        parts['paths'] = counting.sparse_logits(index)
-    elif counting is not None:
-        term = counting.term_logits(index, types).double() * counting.scale
-        if isinstance(counting, PathDecoder) and not counting.heuristic:
+    mix = 1.0
+    for counting in _counting(model):
+        if isinstance(model.decoder, Frozen):  # Its factors hold the rest.
             parts['paths'] = counting.sparse_logits(index)
+            continue
+        term = counting.term_logits(index, types).double()
+        term = term * (mix * counting.scale)
+        if isinstance(counting, PathDecoder) and not counting.heuristic:
+            parts['paths'] = mix * counting.sparse_logits(index)
             parts['popularity'] = term - parts['paths']
         else:
             parts[term_of(counting) or 'counts'] = term
+        mix *= counting.mix
     rest = rest - sum(parts.values())
     name = 'popularity' if isinstance(model.inner, Popularity) else 'embedding'
     if model.inner is None:  # Only the offset is left.
@@ -105,12 +108,13 @@ def explain(
     slope = (logit - base) / gain if gain else 1.0
     terms = {'base rate': base} | {k: x * slope for k, x in gains.items()}
 
-    counting, evidence = _counting(state), []
-    if (name := term_of(counting)) is not None and k > 0:
-        words = Words(state.graph)
-        evidence = TERMS[name].evidence(
-            counting, source, target, relation, k, words
-        )
+    evidence: Evidence = []
+    for counting in _counting(state.model):
+        if (name := term_of(counting)) is not None and len(evidence) < k:
+            args = counting, source, target, relation, k, Words(state.graph)
+            shown = {nodes for nodes, _ in evidence}
+            more = TERMS[name].evidence(*args)
+            evidence = (evidence + [x for x in more if x[0] not in shown])[:k]
     return Explanation(
         state.names[0][source],
         state.names[1][target],

@@ -137,7 +137,8 @@ def _unpack_decoder(saved: Any, graph: EdgeSet, device: torch.device) -> Any:
         decoder: Any = object.__new__(cls)
         inner = _unpack_decoder(saved['decoder'], graph, device)
         vars(decoder).update({x: saved['options'][x] for x in options})
-        TermDecoder.__init__(decoder, inner, 'auto', device)
+        TermDecoder.__init__(decoder, Model(inner).inner, 'auto', device)
+        decoder.decoder = inner
         for name, x in saved['buffers'].items():
             where = workplace(device) if x.dtype == torch.float64 else device
             decoder.register_buffer(name, x.to(where))

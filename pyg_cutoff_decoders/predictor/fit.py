@@ -18,7 +18,7 @@ from ..edges.renumbering import relation_names
 from ..edges.splits import are_edges
 from ..edges.table import ROLES
 from ..inputs.checks import check_count, check_number
-from . import contenders
+from . import contenders, timed
 from .features import FeatureMap, read_features, with_nodes_of
 from .model import Model, backend_for
 from .predictor import LinkPredictor
@@ -41,9 +41,11 @@ def contend(trial: Trial) -> None:
     """Offers the contenders that suit the graph."""
     if trial.graph.edge_type is not None:
         contend_typed(trial)
-        return
-    contenders.counts(trial)
-    contenders.encoders(trial)
+    elif timed.has_history(trial):
+        timed.contend(trial)
+    else:
+        contenders.counts(trial)
+        contenders.encoders(trial)
 
 
 @torch.compiler.disable

@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..decoders.history import HistoryDecoder
 from ..decoders.path import PathDecoder
 from ..decoders.rules import RuleDecoder
 from ..decoders.term import TermDecoder
 from ..edges.edge_set import EdgeSet
 from ..edges.renumbering import relation_names
+from ..terms.history.evidence import last_event, recent_paths
 
 #: Paths as the indices of their nodes, each with a line about it.
 Evidence = list[tuple[tuple[int, ...], str]]
@@ -80,6 +82,36 @@ def _rule_evidence(
     return found
 
 
+def _history_evidence(
+    decoder: HistoryDecoder,
+    source: int,
+    target: int,
+    _: Any,
+    k: int,
+    words: Words,
+) -> Evidence:
+    line, graph, found = decoder.timeline, decoder.graph, []
+    for nodes, events in recent_paths(line, source, target + line.shift, k):
+        ids = [x - place % 2 * line.shift for place, x in enumerate(nodes)]
+        text = words.node(source, 0)
+        for place, event in enumerate(events, 1):
+            facts = []
+            if graph.time is not None:
+                facts.append(words.time(line.time[event].item()))
+            if graph.edge_weight is not None:
+                facts.append(f'weight {line.weight[event]:g}')
+            step = f'-[{", ".join(facts)}]-' if facts else '-'
+            if graph.directed or graph.bipartite:
+                forward = line.index[1, event] == nodes[place]
+                step = f'{step}>' if forward else f'<{step}'
+            text += f' {step} {words.node(ids[place], place % 2)}'
+        if len(events) == 1:
+            count = last_event(line, *line.index[:, events[0]].tolist())[1]
+            text += f' (the last of {count:,} events)' * (count > 1)
+        found.append((tuple(ids), text))
+    return found
+
+
 class Term(NamedTuple):
     """A class of decoder, the plain attributes that it needs beside its
     buffers and its graph, and a function that lists a pair's evidence."""
@@ -92,6 +124,7 @@ class Term(NamedTuple):
 #: By the name that a term has in a file and in an explanation.
 TERMS = {
     'paths': Term(PathDecoder, ('heuristic',), _path_evidence),
+    'history': Term(HistoryDecoder, (), _history_evidence),
     'rules': Term(RuleDecoder, ('num_relations',), _rule_evidence),
 }
 

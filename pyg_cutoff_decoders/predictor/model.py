@@ -66,10 +66,16 @@ class Model(NamedTuple):
     encoder: Encoder | None = None
 
     @property
+    def terms(self) -> list[TermDecoder]:
+        """The decoders that add a counted term, from the outermost on."""
+        if not isinstance(self.decoder, TermDecoder):
+            return []
+        return [self.decoder, *Model(self.decoder.decoder).terms]
+
+    @property
     def inner(self) -> Any:
         """The decoder without any counted term."""
-        is_term = isinstance(self.decoder, TermDecoder)
-        return self.decoder.decoder if is_term else self.decoder
+        return self.terms[-1].decoder if self.terms else self.decoder
 
     def ranker(
         self, graph: EdgeSet, exclude: list[EdgeSet], backend: str = 'auto'
@@ -88,8 +94,7 @@ class Model(NamedTuple):
     ) -> 'Model':
         """Returns the same fit on another graph. With the features ``x`` of
         new nodes, which may be none, ``new`` is ``old`` and then more."""
-        decoder, z, encoder = self
-        inner = self.inner
+        z, encoder, inner = self.z, self.encoder, self.inner
         if encoder is not None and x is None:
             encoder, z = encoder.embed(new)
         elif encoder is not None and x is not None:
@@ -100,12 +105,11 @@ class Model(NamedTuple):
             z = _padded_sides(z, new)
         if isinstance(inner, Frozen):
             inner = inner.on(new, old)
-        if not isinstance(decoder, TermDecoder):
-            return Model(inner, z, encoder)
-        decoder = snapshot(decoder)
-        decoder.decoder = inner
-        decoder.hold(new)
-        return Model(decoder, z, encoder)
+        for term in map(snapshot, reversed(self.terms)):
+            term.decoder = inner
+            term.hold(new)
+            inner = term
+        return Model(inner, z, encoder)
 
 
 def _padded_sides(z: Any, graph: EdgeSet) -> Embedding:

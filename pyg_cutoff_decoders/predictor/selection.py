@@ -164,7 +164,9 @@ class Trial:
 
     def size_up(self, model: Model) -> None:
         """Times ``model`` on a few sources, and ranks from then on as many as
-        take a fiftieth of the time."""
+        take a fiftieth of the time. Only the first call counts."""
+        if self._asked is not None:
+            return
         ranker, count = model.ranker(self.graph, []), 16
         if len(self.held) > 256:
             few = self._of_sources(count)[0]
@@ -182,8 +184,7 @@ class Trial:
         self._asked = self._of_sources(self.sources)
 
     def _judge(self, model: Model, report: bool) -> tuple[Any, Any]:
-        if self._asked is None:
-            self.size_up(model)
+        self.size_up(model)
         assert self._asked is not None
         ranker, (held, rest) = model.ranker(self.graph, []), self._asked
         return (

@@ -77,12 +77,17 @@ def _periods(
 
 
 def _folds(
-    term: HistoryTerm, graph: EdgeSet
+    term: HistoryTerm, graph: EdgeSet, repeats: bool
 ) -> list[tuple[HistoryTerm, Timeline]]:
     """Returns some splits of a graph that has no order in time, each of which
-    holds a random tenth of the pairs back."""
-    line, keys = term.timeline, graph.row_keys(graph.directed is False)
-    fold, found = (scramble(keys) >> 8) % _FOLDS, []
+    holds a random tenth of the pairs back, or with ``repeats`` of the rows."""
+    line, keys = term.timeline, [graph.row_keys(graph.directed is False)]
+    if repeats:  # An undirected row must stay with its reverse.
+        arcs, order = graph.row_keys(False).sort(stable=True)
+        earlier = torch.arange(len(arcs), device='cpu')
+        earlier -= torch.searchsorted(arcs, arcs)
+        keys.append(earlier[order.argsort()])
+    fold, found = (scramble(*keys) >> 8) % _FOLDS, []
     for k in range(min(_FOLDS, 1 + _FOLDS * MAX_LINKS // len(line))):
         past, future = (
             Timeline(graph.select(rows), line.units, term.backend)
@@ -103,7 +108,7 @@ def fit_history(
     if len(line) == 0:
         return prior
     term = HistoryTerm(line, prior, horizon, backend)
-    folds = [] if term.is_ordered else _folds(term, graph)
+    folds = [] if term.is_ordered else _folds(term, graph, repeats)
 
     def questions(liked: bool) -> list[Questions]:
         wanted = line.is_link == liked

@@ -1,0 +1,152 @@
+"""`fit_links` beside tuned recommenders on MovieLens, and on a graph with ten
+million links."""
+
+import resource
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from implicit.cpu.als import AlternatingLeastSquares
+from implicit.nearest_neighbours import BM25Recommender
+from scipy.sparse import csr_matrix
+
+from pyg_cutoff_decoders import (
+    EdgeSet,
+    LinkPredictor,
+    PathDecoder,
+    evaluate_links,
+    fit_links,
+)
+
+from .common import arguments, header, row, run_parts, seconds
+from .living import ratings
+
+
+def _last_fifth(table):
+    late = table.groupby('user').time.rank(method='first', pct=True) > 0.8
+    return table[~late], table[late]
+
+
+def _als(matrix, factors, regularization, alpha):
+    model = AlternatingLeastSquares(
+        factors, regularization, alpha, random_state=0
+    )
+    model.fit(matrix, show_progress=False)
+    return model.user_factors @ model.item_factors.T
+
+
+def _bm25(matrix, *options):
+    model = BM25Recommender(*options)
+    model.fit(matrix, show_progress=False)
+    return (matrix @ model.similarity).toarray()
+
+
+def _ease(matrix, penalty):
+    """Steck's closed form, by Woodbury's identity, as there are few users."""
+    x = matrix.toarray()
+    fitted = np.linalg.solve(x @ x.T + penalty * np.eye(len(x)), x)
+    return penalty * fitted / ((x * fitted).sum(axis=0) - 1)
+
+
+RIVALS = {
+    "`implicit`'s ALS": (
+        _als,
+        [(k, c, a) for k in (16, 64) for c in (1, 30) for a in (1, 5)],
+    ),
+    "`implicit`'s BM25 neighbours": (
+        _bm25,
+        [(k, *x) for k in (20, 200) for x in ((1.2, 0.75), (100, 0.8))],
+    ),
+    'EASE': (_ease, [(x,) for x in (30, 100, 300, 1000, 3000)]),
+}
+
+
+def _judge_rival(function, options, train, test):
+    graph = EdgeSet.from_table(train, 'user', 'film', bipartite=True)
+    index = tuple(graph.edge_index.numpy())
+    matrix = csr_matrix((np.ones(len(graph)), index), graph.shape)
+    scores = torch.tensor(function(matrix, *options))
+    predictor = LinkPredictor(lambda z, x: z[0][tuple(x)], [scores], graph)
+    return predictor.evaluate(test, k=10)
+
+
+def movielens(args):
+    """Each user's last fifth is held out, and the fifth before that tunes the
+    rivals. That is no split at one time, so `fit_links` gets no times."""
+    train, test = _last_fifth(ratings(args.root))
+    header('Method', 'NDCG@10', 'MRR', 'Chosen')
+
+    def show(name, found, chosen):
+        row(
+            name,
+            *(f'{100 * x:.1f}' for x in (found.ndcg[10], found.mrr)),
+            chosen,
+        )
+
+    first, validation = _last_fifth(train)
+    for name, (function, grid) in RIVALS.items():
+        best = max(
+            grid,
+            key=lambda x: _judge_rival(function, x, first, validation).ndcg[
+                10
+            ],
+        )
+        show(name, _judge_rival(function, best, train, test), best)
+    columns = {'source': 'user', 'target': 'film', 'bipartite': True}
+    paths = PathDecoder(EdgeSet.from_table(train, **columns))
+    show('Paths alone', LinkPredictor(paths, None).evaluate(test, k=10), '')
+    predictor = fit_links(train, **columns)
+    show('`fit_links`', predictor.evaluate(test, k=10), predictor.chosen)
+
+
+def communities(n, count):
+    """Four links in five stay in a community of 50. The others' ends are drawn
+    by Zipf's law."""
+    rng, inside = np.random.default_rng(0), count * 4 // 5
+    i = rng.integers(n, size=inside)
+    near = np.stack([i, i // 50 * 50 + rng.integers(50, size=inside)])
+    ranks = (n ** rng.random((2, count - inside))).astype(int) - 1
+    index = np.concatenate([near, rng.permutation(n)[ranks]], axis=1)
+    index = np.sort(index[:, index[0] != index[1]], axis=0)
+    keys = rng.permutation(np.unique(index[0] * n + index[1]))
+    return torch.from_numpy(np.stack(np.divmod(keys, n)))
+
+
+def million(args):
+    n = 1_000_000
+    index = communities(n, 12_400_000)  # About a fifth of them are repeats.
+    test, more, train = index.tensor_split([500, 1500], dim=1)
+    graph, start = EdgeSet(train, n, directed=False), time.perf_counter()
+    predictor = fit_links(graph, time_limit=args.seconds)
+    took = time.perf_counter() - start
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    print(f'{len(graph):,} links: {predictor}, {took:.0f} s, {peak:.1f} GB\n')
+    header('Method', 'Validation MRR', 'Test MRR')
+    for name, found in predictor.validation.items():
+        mrr = ''
+        if name == 'chosen':
+            mrr = f'{predictor.evaluate(test).mrr:.3f}'
+        elif name in ('adamic_adar', 'jaccard', 'resource_allocation'):
+            rule = PathDecoder(graph, heuristic=name)
+            mrr = f'{evaluate_links(rule, None, test).mrr:.3f}'
+        row(name, f'{found.mrr:.3f}', mrr)
+    print()
+    header('Call', 'Seconds')
+    with tempfile.TemporaryDirectory() as folder:
+        path, sources = Path(folder) / 'predictor.pt', range(0, n, 100)
+        for name, call in {
+            '`add`': lambda: predictor.add(more),
+            '`save`': lambda: predictor.save(path),
+            '`load`': lambda: LinkPredictor.load(path),
+            '10,000 sources': lambda: predictor.suggest_all(sources=sources),
+        }.items():
+            row(name, f'{seconds(call):.1f}')
+
+
+if __name__ == '__main__':
+    parts = {f.__name__: f for f in (movielens, million)}
+    parser = arguments(__doc__, parts)
+    parser.add_argument('--seconds', type=int, default=600)
+    run_parts(parser, parts)

@@ -1,0 +1,146 @@
+"""`fit_links` on links with times, weights and repeats."""
+
+import functools
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from streams import conversations, fashions, strong_ties
+
+from pyg_cutoff_decoders import (
+    EdgeSet,
+    HistoryDecoder,
+    LinkPredictor,
+    fit_links,
+)
+from pyg_cutoff_decoders.predictor import fit
+
+COLUMNS = {'source': 'user', 'target': 'item', 'time': 'day'}
+
+
+@functools.cache
+def purchases():
+    stream = fashions()
+    user, item = stream.edge_index.numpy()
+    hours = pd.to_timedelta(stream.time.numpy(), 'h')
+    return pd.DataFrame({
+        'user': [f'u{x}' for x in user],
+        'item': [f'i{x}' for x in item],
+        'day': pd.Timestamp('2024-01-01') + hours,
+    })  # fmt: skip
+
+
+@functools.cache
+def shop(winner):
+    """Returns a predictor of the first 2,700 purchases, which all contenders
+    entered and ``winner`` won."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fit, 'choose', lambda trials: winner)
+        patch.setattr('pyg_cutoff_decoders.predictor.contenders.STEPS', 2)
+        return fit_links(purchases()[:2700], **COLUMNS, time_limit=1000)
+
+
+def copy_of(predictor, folder):
+    predictor.save(folder / 'shop.pt')
+    return LinkPredictor.load(folder / 'shop.pt')
+
+
+def test_times_are_used_and_the_estimate_holds():
+    past, future = purchases()[:2700], purchases()[2700:]
+    predictor = fit_links(past, **COLUMNS, time_limit=1000)
+    assert predictor.chosen.startswith(('history', 'recently'))
+    assert {'recently_popular', 'paths'} < set(predictor.validation)
+    mrr = predictor.evaluate(future).mrr
+    assert mrr > 1.5 * predictor.validation['paths'].mrr
+    assert 1 / 2 < predictor.validation['chosen'].mrr / mrr < 2
+
+
+@pytest.mark.parametrize(
+    'winner', ['recently_popular', 'history + encoder + paths']
+)
+def test_a_history_is_stored_extended_and_explained(winner, tmp_path):
+    predictor, table = shop(winner), purchases()
+    loaded = copy_of(predictor, tmp_path)
+    pd.testing.assert_frame_equal(
+        loaded.suggest_all(3), predictor.suggest_all(3)
+    )
+
+    # New events move the present, and a late row leaves it where it is.
+    late = table[:1].assign(user='late', item='old')
+    rush = table[-40:].assign(item='hit')
+    loaded.add(table[2700:]).add(rush).add(late)
+    assert loaded.suggest('late', 1)[0][0] == 'hit'
+    assert copy_of(loaded, tmp_path).suggest('u7') == loaded.suggest('u7')
+
+    item, logit = predictor.suggest('u7', 1)[0]
+    why = predictor.explain('u7', item)
+    assert sum(why.terms.values()) == pytest.approx(logit, abs=1e-4)
+    assert 'history' in why.terms
+    day = table[:2700].groupby(['user', 'item']).day.max()
+    assert len(why.paths) > 0
+    for (a, b, c, d), line in zip(why.paths, why.evidence, strict=True):
+        days = [str(day[pair].date()) for pair in [(a, b), (c, b), (c, d)]]
+        assert '[' not in line or all(x in line for x in days)
+    assert '[2024-' in why.evidence[0]
+
+
+def test_the_shares_of_a_mix_are_those_of_its_terms():
+    state = shop('history + encoder + paths')._state
+    history, paths = state.model.terms
+    matrix, space, _ = state.ranker
+    index = torch.tensor([[0, 5, 9], [3, 7, 100]])
+    expected = history.scale * history.term_logits(index, None)
+    expected += history.offset + history.mix * paths(
+        state.model.z, index, sigmoid=False
+    )
+    found = matrix.scores(space, index)
+    torch.testing.assert_close(found.float(), expected, atol=1e-4, rtol=1e-4)
+
+
+def test_repeats_suggests_known_pairs_and_names_their_events():
+    past, future = conversations().split(0.05)
+    predictor = fit_links(past, repeats=True, time_limit=1000)
+    assert 'last_contact' in predictor.validation
+    assert predictor.evaluate(future).skipped['known'] == 0
+    i, j = past.edge_index[:, -1].tolist()
+    assert len(predictor.suggest(i, 100)) == 59
+    why = predictor.explain(i, j)
+    assert why.paths[0] == (i, j)
+    assert why.evidence[0].startswith(f'{i} -[{int(past.time[-1])}]-> {j}')
+
+
+def test_repeats_are_learnt_without_times():
+    rng = np.random.default_rng(0)
+    habits = rng.integers([[280], [90]], size=(2, 400))
+    past, future = (
+        EdgeSet(habits[:, rng.integers(400, size=count)], (280, 90))
+        for count in (2500, 200)
+    )
+    predictor = fit_links(past, repeats=True, time_limit=1000)
+    assert predictor.evaluate(future).mrr > 0.8
+
+
+@pytest.mark.parametrize('timed', [False, True])
+def test_weights_win_where_only_they_tell(timed):
+    past, future = strong_ties(timed, size=260).split(0.1)
+    future = future.select(future.edge_weight > 1)
+    with_weights, without = (
+        fit_links(graph, time_limit=1000).evaluate(future).mrr
+        for graph in (past, past.replace(edge_weight=None))
+    )
+    assert with_weights > 1.15 * without
+
+
+@pytest.mark.parametrize('times', [[5], [5, 5, 5], [1, 2, 3], [1, 1, 2]])
+def test_a_handful_of_events_gets_an_answer(times):
+    index = torch.tensor([[0, 1, 2], [1, 2, 3]])[:, : len(times)]
+    graph = EdgeSet(index, 5, time=torch.tensor(times), directed=True)
+    for repeats, count in (False, 3), (True, 4):
+        assert len(fit_links(graph, repeats=repeats).suggest(0)) == count
+
+
+def test_a_users_own_history_is_stored(tmp_path):
+    decoder = HistoryDecoder(conversations(), heuristic='last_contact')
+    predictor = LinkPredictor(decoder, None)
+    assert copy_of(predictor, tmp_path).suggest(3) == predictor.suggest(3)
