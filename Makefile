@@ -18,6 +18,7 @@ $(BIN)/python:
 demo: .venv/examples.installed
 	$(BIN)/python examples/demo.py
 	$(BIN)/python examples/demo_links.py
+	$(BIN)/python examples/recommend.py
 
 test: .venv/dev.installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2
@@ -30,10 +31,11 @@ lint: .venv/dev.installed
 docs: .venv/dev.installed
 	$(BIN)/sphinx-build -q -W --keep-going docs docs/_build
 
-# Every width, on each Triton in TRITONS, for sm_80 and sm_90. Needs no GPU.
-# With DATA, a data root, it also trains on Cora beside the twin.
+# Builds every width on each Triton in TRITONS, and for sm_120 on the installed
+# one. It needs no GPU. With DATA, a data root, it also trains on Cora.
 gpu-builds: .venv/dev.installed $(TRITONS:%=.venv/triton-%)
-	TRITON_INTERPRET=1 $(BIN)/python tests/gpu_builds.py $(if $(DATA),--root $(DATA)) $(TRITONS:%=.venv/triton-%)
+	TRITON_INTERPRET=1 $(BIN)/python tests/gpu_builds.py --sm 75 --sm 80 --sm 86 --sm 90 $(TRITONS:%=.venv/triton-%)
+	TRITON_INTERPRET=1 $(BIN)/python tests/gpu_builds.py --sm 120 $(if $(DATA),--root $(DATA))
 
 .venv/triton-%: | $(BIN)/python
 	$(BIN)/pip install --quiet --no-deps --target $@ triton==$*
@@ -64,5 +66,5 @@ gpu:
 	$(GPU_PYTHON) -m pip install --quiet -e '.[test]'
 	$(GPU_PYTHON) -m pytest -k cuda
 	$(GPU_PYTHON) -m benchmarks.edge_kernel speed bandwidth small --device cuda
-	$(GPU_PYTHON) -m benchmarks.all_pairs loss scaling --device cuda
+	$(GPU_PYTHON) -m benchmarks.all_pairs loss scaling top --device cuda
 	$(GPU_PYTHON) -m benchmarks.ranking_speed softmax --device cuda

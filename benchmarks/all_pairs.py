@@ -142,9 +142,6 @@ def refusal(args):
 
 
 def top(args):
-    import faiss
-
-    faiss.omp_set_num_threads(args.threads)
     decoder, z, _ = problem(20_000, args.device)
     left, right = (x.detach() for x in decoder.factors(z))
 
@@ -160,6 +157,9 @@ def top(args):
         return torch.cat(found)
 
     def flat():
+        import faiss
+
+        faiss.omp_set_num_threads(args.threads)
         index = faiss.IndexFlatIP(right.size(1))
         index.add(right.cpu().numpy())
         found = torch.from_numpy(index.search(left.cpu().numpy(), 11)[1])
@@ -172,8 +172,9 @@ def top(args):
     methods = {
         '`top_links`': ours,
         'Chunked `torch.topk`': chunked,
-        'FAISS flat index': flat,
     }
+    if args.device == 'cpu':
+        methods['FAISS flat index'] = flat
     for (name, method), took in zip(
         methods.items(), race(*methods.values()), strict=True
     ):

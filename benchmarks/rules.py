@@ -135,7 +135,7 @@ def small(args):
 
 
 def embeddings(args):
-    jobs = product(dataset=LARGE, limit=[1800])
+    jobs = product(dataset=LARGE, limit=[args.seconds])
     _report(run_jobs(args, one_call, jobs, timed=True))
 
 
@@ -257,4 +257,8 @@ if __name__ == '__main__':
         f.__name__: f
         for f in (large, grail, small, hetionet, suggest, growth, embeddings)
     }
-    run_parts(arguments(__doc__, parts), parts)
+    parser = arguments(__doc__, parts)
+    parser.add_argument(
+        '--seconds', type=int, default=1800, help="for a fit in 'embeddings'"
+    )
+    run_parts(parser, parts)

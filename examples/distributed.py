@@ -1,4 +1,5 @@
-"""Shares the all-pairs loss of one graph among processes, under DDP.
+"""Shares the all-pairs loss of one graph among processes, under DDP, and then
+the suggestions for its nodes. It needs the extra `tables`.
 
 torchrun --standalone --nproc-per-node 2 examples/distributed.py
 """
@@ -6,6 +7,7 @@ torchrun --standalone --nproc-per-node 2 examples/distributed.py
 import argparse
 import os
 
+import pandas as pd
 import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
@@ -14,6 +16,7 @@ from torch_geometric.utils import grid, remove_self_loops
 
 from pyg_cutoff_decoders import (
     CutoffDecoder,
+    LinkPredictor,
     all_pairs_loss,
     reconstruction_report,
 )
@@ -51,5 +54,14 @@ for step in range(1, args.steps + 1):
             print(f'Step {step}: loss {loss:.4f}, {wrong:,} wrong pairs')
     loss.backward()
     optimizer.step()
+
+# Each process serves its own share of the sources, and the first joins them.
+predictor = LinkPredictor(model.decoder, model(x, edge_index), edge_index)
+sources = predictor.labels[dist.get_rank() :: dist.get_world_size()]
+tables = [None] * dist.get_world_size()
+dist.all_gather_object(tables, predictor.suggest_all(3, sources=sources))
+if dist.get_rank() == 0:
+    table = pd.concat(tables)
+    print(f'{len(table):,} suggestions for {table.source.nunique():,} nodes')
 
 dist.destroy_process_group()

@@ -30,7 +30,7 @@ from .predictor.explanation import Explanation
 from .predictor.fit import fit_links
 from .predictor.predictor import LinkPredictor
 
-__version__ = '0.2.0'
+__version__ = '0.3.0'
 
 __all__ = [
     'ComplexInnerProductDecoder',

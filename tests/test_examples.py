@@ -159,6 +159,24 @@ def test_typed_edges_from_a_data_root(run):
     assert scores(out)['mrr'] > 0.3
 
 
+def test_temporal(run):
+    found = scores(run('temporal.py'))
+    assert found['fitted'] > 1.2 * found['last_contact']
+
+
+def test_anomalies(run):
+    out = run('anomalies.py', '--epochs=20')
+    assert float(re.search(r'edges, PathDecoder: (\S+)', out)[1]) > 0.9
+    assert float(re.search(r'nodes, CutoffDecoder: (\S+)', out)[1]) > 0.7
+
+
+def test_recommend(run):
+    assert 'base rate' in run('recommend.py')
+    assert Path('out/explanation.png').read_bytes().startswith(b'\x89PNG')
+    lines = Path('out/suggestions.csv').read_text().splitlines()
+    assert lines[0] == 'user,item,rank,logit,probability' and len(lines) > 100
+
+
 def test_mini_batch(run):
     out = run('mini_batch.py', '--nodes', 5000, '--batch-size', 256)
     assert int(re.search(r'5,000: (\d+)\n', out)[1]) < 250
@@ -180,6 +198,7 @@ def test_torchrun(unused_port):
     )  # fmt: skip
     first, last = map(float, re.findall(r'loss (\S+),', out))
     assert last < first
+    assert '432 suggestions for 144 nodes' in out
 
 
 @pytest.fixture
@@ -200,7 +219,7 @@ def test_snippets_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     script = tmp_path / 'page.py'
     script.write_text('\n'.join(blocks(page)))
-    assert 'torch' in runpy.run_path(str(script))
+    assert any(name[0] != '_' for name in runpy.run_path(str(script)))
 
 
 def test_every_public_name_is_in_the_api_page():
