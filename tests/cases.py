@@ -156,6 +156,14 @@ def gradients(out, decoder, z, grad=None):
     )
 
 
+def joined(grads, z):
+    """Joins the parameters' gradients. That of a bias or a cone is a sum whose
+    terms cancel, so its own size says nothing about its rounding."""
+    count = len(sides(z))
+    rest = [x.flatten() for x in grads[count:]]
+    return [*grads[:count], *([torch.cat(rest)] if rest else [])]
+
+
 TOLERANCE = {
     torch.float64: 1e-12,
     torch.float32: 1e-5,

@@ -2,7 +2,7 @@ import math
 
 import pytest
 import torch
-from cases import Largest, close, gradients, make, sides
+from cases import Largest, close, gradients, joined, make
 from hypothesis import given
 from hypothesis import strategies as st
 from problems import GRID, dense_losses, problem
@@ -11,14 +11,6 @@ from torch_geometric.nn import InnerProductDecoder
 from pyg_cutoff_decoders import CutoffDecoder, all_pairs_loss
 
 STOCK = InnerProductDecoder()
-
-
-def joined(grads, z):
-    """Joins the parameters' gradients. That of a bias or a cone is a sum whose
-    terms cancel, so its own size says nothing about its rounding."""
-    count = len(sides(z))
-    rest = [x.flatten() for x in grads[count:]]
-    return [*grads[:count], *([torch.cat(rest)] if rest else [])]
 
 
 def check(p, backend, dtype=torch.float32, **options):

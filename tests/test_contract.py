@@ -35,8 +35,13 @@ def test_no_decoder_is_left_out():
         if isinstance(cls, type) and issubclass(cls, package.FactorDecoder)
     }
     covered = {type(case()) for case in CASES.values()}
-    # A `PathDecoder` is tied to its graph, and has a file of its own.
-    assert decoders - covered == {package.FactorDecoder, package.PathDecoder}
+    # A decoder that holds a graph has a file of its own.
+    assert {cls.__name__ for cls in decoders - covered} == {
+        'FactorDecoder',
+        'HistoryDecoder',
+        'PathDecoder',
+        'RuleDecoder',
+    }
     assert issubclass(package.FactorDecoder, InnerProductDecoder)
 
 

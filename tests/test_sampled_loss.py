@@ -2,7 +2,7 @@ import math
 
 import pytest
 import torch
-from cases import close, gradients, make
+from cases import close, gradients, joined, make
 from problems import GRID, dense_losses, problem
 from torch_geometric.nn import GAE, InnerProductDecoder
 
@@ -36,7 +36,10 @@ def test_all_non_edges_as_negatives(name, kind, target):
     p.graph, p.graphs = p.graph * 0, [0]  # The means are over the whole batch.
     expected = dense_losses(p)[0]
     close(loss, expected)
-    close(gradients(loss, p.decoder, p.z), gradients(expected, p.twin, p.z64))
+    close(
+        joined(gradients(loss, p.decoder, p.z), p.z),
+        joined(gradients(expected, p.twin, p.z64), p.z),
+    )
 
 
 def test_equals_recon_loss():

@@ -68,9 +68,15 @@ def test_a_history_is_stored_extended_and_explained(winner, tmp_path):
 
     # New events move the present, and a late row leaves it where it is.
     late = table[:1].assign(user='late', item='old')
-    rush = table[-40:].assign(item='hit')
-    loaded.add(table[2700:]).add(rush).add(late)
-    assert loaded.suggest('late', 1)[0][0] == 'hit'
+
+    def share_near(fashion):
+        ids = np.array([int(x[1:]) for x, _ in loaded.suggest('late', 10)])
+        return ((ids - fashion + 30) % 200 < 90).mean()
+
+    loaded.add(late)
+    assert share_near(140) > 0.6
+    loaded.add(table[2700:]).add(late)
+    assert share_near(0) > 0.6
     assert copy_of(loaded, tmp_path).suggest('u7') == loaded.suggest('u7')
 
     item, logit = predictor.suggest('u7', 1)[0]

@@ -1,6 +1,6 @@
 """Finding what makes a decoder's scores differ from its factors."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from torch.nn import Module
 from torch_geometric.nn import InnerProductDecoder
@@ -18,7 +18,7 @@ def alteration(decoder: Module) -> str | None:
     if not getattr(forward, '__module__', '').startswith(_HOMES):
         return "its own 'forward'"
     # One relation of a `RelationalDecoder` stands for that decoder.
-    whole = decoder._modules.get('relations')
+    whole: Any = decoder._modules.get('relations')
     return alteration(whole) if hasattr(whole, 'rel_emb') else None
 
 

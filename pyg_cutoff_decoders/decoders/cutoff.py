@@ -166,9 +166,13 @@ class CutoffDecoder(FactorDecoder):
         r"""See :meth:`FactorDecoder.forward`."""
         if not torch.jit.is_scripting():
             if type(sigmoid) is bool and not (self.training and self.noise):
-                if stored := self._stored():
-                    args = z, edge_index, *stored, sigmoid, self.backend
-                    if (out := score_if_ready(*args)) is not None:
+                stored = self._stored()  # TorchScript cannot parse `:=`.
+                if stored is not None:
+                    start, held = stored
+                    out = score_if_ready(
+                        z, edge_index, start, held, sigmoid, self.backend
+                    )
+                    if out is not None:
                         return out
         return self._score(z, edge_index, sigmoid, None)
 
@@ -272,7 +276,8 @@ class CutoffDecoder(FactorDecoder):
             self.register_buffer('start', stored['start'])
             if self.bias_copies is not None:
                 self.bias_copies.data = stored['bias_copies']
-            self._start = _default_start(self.channels, self.negative_channels)
+            channels = len(self.start) - 2
+            self._start = _default_start(channels, self.negative_channels)
 
     def extra_repr(self) -> str:
         return self._describe(

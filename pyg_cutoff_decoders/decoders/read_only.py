@@ -33,7 +33,8 @@ class ReadOnly(Tensor):
             if not (args and isinstance(first, cls)):
                 return func(*args, **kwargs)
             out = func(first.as_subclass(Tensor), *args[1:], **kwargs)
-            is_view = type(out) is Tensor and torch._C._is_alias_of(out, first)
+            shares = torch._C._is_alias_of  # type: ignore[attr-defined]
+            is_view = type(out) is Tensor and shares(out, first)
             return out.as_subclass(cls) if is_view else out
 
 

@@ -11,6 +11,7 @@ from torch_geometric.nn import InnerProductDecoder
 from ..edges.keys import difference, union
 from ..inputs.checks import check_number
 from ..inputs.embeddings import Embedding
+from ..kernels.pairs import Pairs
 from ..kernels.torch_backend.scan import exact_logits
 from ..ops.scan import Scan, probabilities
 from ..pairs.space import PairSpace
@@ -81,6 +82,17 @@ def _report(
     return report
 
 
+def _by_column(pairs: Pairs, m: int) -> Pairs:
+    """Returns the same pairs for each of ``m`` columns. The rows' ranges must
+    never move left."""
+    ids = torch.arange(m, device=pairs.start.device)
+    start = torch.searchsorted(pairs.stop, ids, right=True)
+    stop = torch.searchsorted(pairs.start, ids, right=True)
+    row, column = pairs.skipped()
+    column, order = column.sort(stable=True)
+    return Pairs.skipping(start, stop, column, row[order])
+
+
 @dataclass
 class _Later:
     """The figures that take a further sweep, which serves all graphs. A
@@ -116,7 +128,7 @@ class _Later:
     def wrong(self) -> list[Tensor]:
         """The wrong pairs at each position, for each set of nodes."""
         scan, (i, j) = self.scan, self.space.split(self.edges[~self.hit])
-        pairs = scan.pairs.transpose(len(scan.right))
+        pairs = _by_column(scan.pairs, len(scan.right))
         options = scan.columns.backend, scan.progress
         columns = Scan(scan.right, scan.left, pairs, *options)
         a = self.false + i.bincount(minlength=len(scan.left))

@@ -114,7 +114,7 @@ class _EdgeScores(torch.autograd.Function):
 
 
 # `Function.apply` first looks for the transforms that `is_plain` rules out.
-_apply = super(torch.autograd.Function, _EdgeScores).apply  # type: ignore[misc]
+_apply = super(torch.autograd.Function, _EdgeScores).apply
 
 
 def score_if_ready(
@@ -154,17 +154,17 @@ def _through_twin(
     with torch.enable_grad():
         # Fresh views, or an input computed from another would count twice.
         inputs = [x if x is None else x.view_as(x) for x in inputs]
-        left, right, *parts = inputs
+        left, right, weight, cone, bias = inputs
         if values is not None:
             # These zeros have the copies' derivatives, and leave the weight,
             # the cone and the bias as the forward pass had them.
-            parts = [x if x is None else x - x.detach() for x in parts]
-            biases = None if parts[2] is None else parts[2] + values[-1]
-            *parts, bias = from_copies(values[:-1], *parts[:2], biases)
-            parts += [
-                bias if bias is None else bias - bias.detach() + values[-2]
-            ]
-        out = _twin(left, right, *parts, index, None, sigmoid)
+            weight, cone, bias = (
+                x if x is None else x - x.detach() for x in inputs[2:]
+            )
+            bias = None if bias is None else bias + values[-1]
+            weight, cone, bias = from_copies(values[:-1], weight, cone, bias)
+            bias = None if bias is None else bias - bias.detach() + values[-2]
+        out = _twin(left, right, (weight, cone, bias), index, None, sigmoid)
     wanted = [x for x in inputs if x is not None and x.requires_grad]
     found = torch.autograd.grad(out, wanted, grad, create_graph=create_graph)
     by_input = dict(zip(wanted, found, strict=True))
@@ -174,13 +174,12 @@ def _through_twin(
 def _twin(
     left: Tensor,
     right: Tensor | None,
-    weight: Tensor | None,
-    cone: Tensor | None,
-    bias: Tensor | None,
+    parts: tuple[Tensor | None, Tensor | None, Tensor | None],
     index: Tensor,
     start: Tensor | None,
     sigmoid: bool,
 ) -> Tensor:
+    weight, cone, bias = parts
     if start is not None:
         weight, cone, bias = from_copies(start, weight, cone, bias)
     assert weight is not None
@@ -248,7 +247,7 @@ def dispatch(
         if is_transformed(left) or left.is_meta:
             check_runs(backend, left)
             _refuse_kernel(backend)
-            return _twin(left, right, *parts, index, start, sigmoid)
+            return _twin(left, right, parts, index, start, sigmoid)
         if right is left:
             right = None
         if _is_costly(left, dtype) or (
@@ -298,7 +297,7 @@ def score_parts(
     bias = None if bias is None else bias.to(dtype)
     if torch.jit.is_scripting():
         _refuse_kernel(backend)
-        return _twin(left, right, weight, cone, bias, index, None, sigmoid)
+        return _twin(left, right, (weight, cone, bias), index, None, sigmoid)
     parts = weight, cone, bias
     return dispatch(left, right, parts, index, None, sigmoid, backend)
 

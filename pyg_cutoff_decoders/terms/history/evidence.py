@@ -9,7 +9,8 @@ _PARTNERS = 24
 def _latest(line: Timeline, node: int) -> dict[int, int]:
     """Returns a node's latest partners, each with their last event. Dislikes
     are left out."""
-    past, found = line.events, []
+    past = line.events
+    found: list[tuple[int, int]] = []
     for series in node, line.num_nodes + node:
         first, stop = past.start.numpy()[series : series + 2]
         part = slice(max(first, stop - 6 * _PARTNERS), stop)
