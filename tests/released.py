@@ -1,6 +1,7 @@
 """Models whose checkpoints and results are frozen in `tests/data`."""
 
 import networkx
+import pandas
 import torch
 from cases import CASES, F, N
 
@@ -92,4 +93,48 @@ def predictor_answers(predictor):
         'labels': labels,
         'suggested': predictor.suggest(first, 3),
         'validation': {k: v.mrr for k, v in predictor.validation.items()},
+    }
+
+
+def _events(seed):
+    rng = torch.Generator().manual_seed(seed)
+    return torch.randint(N, (2, 300), generator=rng), N, CASES['cutoff']()
+
+
+#: The decoders that 0.3.0 added. A ``seed`` gives another graph and fit.
+COUNTED = {
+    'history': lambda seed=0: package.HistoryDecoder(
+        *_events(seed), time=torch.arange(300)
+    ),
+    'rules': lambda seed=0: package.RuleDecoder(
+        *_events(seed)[:2],
+        package.RelationalDecoder(3, F),
+        edge_type=torch.arange(300) % 3,
+    ),
+}
+
+
+@torch.no_grad()
+def counted_results(name, module, z, index):
+    if name == 'rules':
+        return module(z, index, index[0] % 3)
+    return module(z, index, False, time=15 * torch.arange(index.size(1)))
+
+
+def living_answers(predictor, kind):
+    """Asks a predictor of a table before and after it takes a new node."""
+    row = {'a': ['new'], 'b': ['u9' if kind == 'typed' else 'i9']}
+    asked = {'relation': 'r1'} if kind == 'typed' else {}
+    if kind == 'typed':
+        row['kind'] = ['r0']
+    if kind == 'timed':
+        row |= {'day': [pandas.Timestamp('2024-03-01', tz='UTC')], 'stars': 4}
+    before = predictor.suggest('u1', 3, **asked)
+    why = predictor.explain('u1', before[0][0], **asked)
+    after = predictor.add(pandas.DataFrame(row)).suggest('new', 3, **asked)
+    return {
+        'chosen': predictor.chosen,
+        'evidence': list(why.evidence),
+        'before': dict(before),
+        'after': dict(after),
     }

@@ -5,7 +5,16 @@ from pathlib import Path
 import pytest
 import torch
 from cases import close
-from released import LATER, MODULES, later_results, predictor_answers, results
+from released import (
+    COUNTED,
+    LATER,
+    MODULES,
+    counted_results,
+    later_results,
+    living_answers,
+    predictor_answers,
+    results,
+)
 
 from pyg_cutoff_decoders import CutoffDecoder, LinkPredictor, all_pairs_loss
 
@@ -15,6 +24,7 @@ SAVED = {
     for release in ('0.1.0', '0.2.0')
 }
 ANSWERS = torch.load(DATA / 'predictor_answers_0.2.0.pt', weights_only=True)
+LATEST = torch.load(DATA / 'answers_0.3.0.pt', weights_only=True)
 
 
 @pytest.mark.parametrize('release', SAVED)
@@ -64,3 +74,20 @@ def test_predictor(kind):
     assert dict(found['suggested']) == suggested
     if kind != 'fitted':  # Its integer labels differ from its indices.
         close(predictor.score([[0, 1, 2], [5, 7, 9]]), expected['scores'])
+
+
+@pytest.mark.parametrize('name', COUNTED)
+def test_checkpoint_of_history_and_rules(name):
+    module, (state, expected) = COUNTED[name](seed=1), LATEST['decoders'][name]
+    module.load_state_dict(state, strict=True)
+    close(counted_results(name, module, *LATEST['inputs']), expected)
+
+
+@pytest.mark.parametrize('kind', LATEST['predictors'])
+def test_predictor_of_version_2(kind):
+    predictor = LinkPredictor.load(DATA / f'predictor_{kind}_v2.pt')
+    found = living_answers(predictor, kind)
+    for key, expected in LATEST['predictors'][kind].items():
+        if isinstance(expected, dict):
+            expected = pytest.approx(expected, abs=1e-4)
+        assert found[key] == expected

@@ -285,3 +285,15 @@ def test_bad_input_is_refused_and_changes_nothing(
     with pytest.raises(error, match=message):
         call(decoder)
     assert logits(decoder).equal(before)
+
+
+def test_a_graph_without_loops_gets_none_for_an_unusual_node():
+    source, types = torch.randint(100, [1300]), torch.randint(3, [1300])
+    target = (source + 7 * (types + 1) + torch.randint(12, [1300])) % 100
+    index = torch.stack([source, target])
+    decoder = RuleDecoder(index, 101, edge_type=types)
+    # All other nodes have some 25 links, and the new one has one.
+    index = torch.cat([index, torch.tensor([[100], [9]])], dim=1)
+    decoder.set_graph(index, edge_type=torch.cat([types, types[:1]]))
+    best = top_links(decoder, None, 5, nodes=[100] * 3, edge_type=[0, 1, 2])
+    assert 100 not in best[1]

@@ -21,6 +21,9 @@ MAX_SCORES = 1 << 30
 #: are counted anew for each part, while that takes no more than these walks.
 FOLDS, FOLD_WALKS = 10, 1 << 28
 
+# The feature that says whether both ends are one node.
+_IS_LOOP = FAMILY - 1
+
 #: The first three arguments of ``fit_head``.
 Sample = tuple[Tensor, Tensor, Tensor]
 
@@ -42,6 +45,8 @@ def fit_term(
     # Before any fit, the best rules count, and so does popularity.
     linear = runs.new_zeros(num_features(len(graph.limits) + 1)).float()
     linear.view(-1, FAMILY)[:, :2] = 0.3
+    if not (sampler.known[0] == sampler.known[1]).any():
+        linear[_IS_LOOP] = -15  # The fit would see too few loops to learn it.
     head = Head.from_linear(linear, size[1])
 
     triples, wanted = sampler.shuffled(sampler.known), _most_triples(graph)
