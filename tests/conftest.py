@@ -25,6 +25,22 @@ if importlib.util.find_spec('triton') or os.environ.get('CI'):
     TARGETS.append(('triton', DEVICES[-1]))
 
 
+def pytest_collection_modifyitems(items):
+    """Triton's interpreter is slow, and a kernel sees only factors and rows.
+    So in a grid of problems it gets one decoder of each symmetry, and the
+    terms on plain graphs."""
+
+    def adds_nothing(item):
+        given = getattr(getattr(item, 'callspec', None), 'params', {})
+        if given.get('target') != ('triton', 'cpu') or 'kind' not in given:
+            return False
+        if 'term' in given:
+            return given['kind'] != 'plain'
+        return given.get('name', 'cutoff') not in ('cutoff', 'directed')
+
+    items[:] = [item for item in items if not adds_nothing(item)]
+
+
 @pytest.fixture(autouse=True)
 def seed():
     torch.manual_seed(0)

@@ -64,17 +64,18 @@ def test_threads(kind, count, threads):
 
 @given(n=st.integers(1, 150), m=st.integers(1, 150), width=st.integers(1, 70))
 def test_any_shape_matches_the_twin(target, n, m, width):
+    # Triton leaves float64 to the twin.
+    dtype = torch.float32 if target[0] == 'triton' else torch.float64
     z = tuple(
-        torch.randn(k, width).double().to(target[1]).requires_grad_()
+        torch.randn(k, width).to(target[1], dtype).requires_grad_()
         for k in (n, m)
     )
+    z64 = tuple(x.detach().double().requires_grad_() for x in z)
     edges = (torch.rand(n, m) < 0.1).nonzero().T
     loss = all_pairs_loss(STOCK, z, edges, backend=target[0])
-    expected = all_pairs_loss(STOCK, z, edges, backend='torch')
-    close(loss, expected, torch.float64)
-    close(
-        gradients(loss, STOCK, z), gradients(expected, STOCK, z), torch.float64
-    )
+    expected = all_pairs_loss(STOCK, z64, edges, backend='torch')
+    close(loss, expected, dtype)
+    close(gradients(loss, STOCK, z), gradients(expected, STOCK, z64), dtype)
 
 
 def test_reductions_and_no_grad(target):

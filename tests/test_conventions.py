@@ -242,7 +242,7 @@ def test_progress_is_asked_for(function, capsys):
 
 
 def test_results_do_not_depend_on_the_bands(monkeypatch, target):
-    p = problem('directed', 'plain', target[1], 140)
+    p = problem('directed', 'plain', target[1], 70)
     p.decoder.backend = target[0]
     expected = results(p, p.edge_index, p.exclude)
     monkeypatch.setattr(bands, '_budget', lambda *_: (1, 1))

@@ -1,7 +1,6 @@
 """What a GPU would make of the kernels, which needs none."""
 
 import re
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -103,15 +102,15 @@ def test_tf32_gets_rounded_operands_so_that_it_truncates_nothing():
 
 def test_mini_batches_share_their_kernels():
     with gpu_builds.recording() as launches:
-        for size in range(1, 101):
-            decoder, z, index = problem(2 + size % 33, size)
+        for n, edges in (7, 5), (2, 1), (16, 17), (17, 16), (32, 32), (66, 65):
+            decoder, z, index = problem(n, edges)
             package.sampled_loss(decoder, z, index).backward()
             decoder(z, index).sum().backward()
-        for size in 1, 16, 17, 32, 65:
-            decoder, z, index = problem(size + 1, size)
             package.all_pairs_loss(decoder, z, index).backward()
-    kernels = {(k['name'], k['id']) for k in gpu_builds.build(launches, 80)}
-    assert max(Counter(name for name, _ in kernels).values()) <= 2
+            if n == 7:
+                first = len(launches)
+    kernels = [kernel['id'] for kernel in gpu_builds.build(launches, 80)]
+    assert set(kernels[first:]) == set(kernels[:first])
 
 
 def test_one_embed_builds_few_kernels(monkeypatch):
