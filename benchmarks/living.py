@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 from scipy.sparse import csr_matrix
+from threadpoolctl import threadpool_limits
 from torch_geometric.nn import InnerProductDecoder
 
 from pyg_cutoff_decoders import EdgeSet, LinkPredictor, PathDecoder, fit_links
@@ -137,11 +138,19 @@ def lists(args):
     plain = LinkPredictor(InnerProductDecoder(), z, train)
     paths = PathDecoder(train, (n, m), InnerProductDecoder())
     paths = LinkPredictor(paths, z)
-    took = race(
-        lambda: rival.recommend(np.arange(n), matrix),
+
+    def recommend(blas_threads):
+        with threadpool_limits(blas_threads, 'blas'):
+            rival.recommend(np.arange(n), matrix)
+
+    # `implicit` advises one thread for BLAS, and gets the faster setting.
+    *rivals, ours = race(
+        lambda: recommend(1),
+        lambda: recommend(args.threads),
         plain.suggest_all,
         rounds=2,
     )
+    took = min(rivals), ours
     header("Ten places for each of Gowalla's users, width 64", 'Seconds')
     row("`implicit`'s batch `recommend`", f'{took[0]:.2f}')
     row('`suggest_all`', f'{took[1]:.2f}')

@@ -81,6 +81,10 @@ def _sweep(
                 part += load_rows(grad_left, mine, i < n, k, width)
                 at = grad_left + mine[:, None] * width + k[None, :]
                 tl.store(at, part, mask=(i < n)[:, None])
+                column += DEPTH
+            column = 0  # One loop would hold `slope` in two layouts at once.
+            while column < width:
+                k = tl.multiple_of(column, DEPTH) + tl.arange(0, DEPTH)
                 a = load_rows(left, i, i < n, k, width)
                 tl.atomic_add(
                     grad_right + j[:, None] * width + k[None, :],

@@ -133,7 +133,7 @@ def _scan(
     cursor, last = seek(skip_start, skip_stop, skip, i, i < n, first)
     scale = tl.load(scales + i, mask=i < n, other=0.0)
     if add_value is not None:
-        entry, entries = seek(add_start, add_stop, add_column, i, i < n, first)
+        entry, _ = seek(add_start, add_stop, add_column, i, i < n, first)
     if MODE == PEAKS:
         peaks = tl.full([ROWS, COLUMNS], float('-inf'), tl.float32)
     else:
@@ -144,6 +144,8 @@ def _scan(
         if MODE == EMIT:
             lo = load_place(low + mine, i < n)
             hi = tl.load(high + i, mask=i < n, other=0)
+            # Registers are scarce, and this takes a quarter of what both do.
+            room = tl.where(i < n, hi - lo, 0).to(tl.int32)
     while first < limit:
         j = first + tl.arange(0, COLUMNS)
         live, cursor = tile_pairs(begin, end, skip, cursor, last, first)
@@ -152,6 +154,7 @@ def _scan(
             'ieee',
         )  # fmt: skip
         if add_value is not None:
+            entries = tl.load(add_stop + i, mask=i < n, other=0)
             listed = _listed_bits(add_column, entry, entries, first)
             added = _addends(add_value, entry, listed) * scale[:, None]
             x += added.to(tl.float32)
@@ -170,7 +173,7 @@ def _scan(
                 found += _count_bits(sure)
                 doubt ^= sure
             if MODE == EMIT:
-                doubt = tl.where(lo + found < hi, doubt, 0)
+                doubt = tl.where(found < room, doubt, 0)
             if tl.max(_count_bits(doubt), axis=0) > _FEW:
                 tile = _exact(
                     left, right, i[:, None], j[None, :], (i < n)[:, None],
@@ -203,8 +206,8 @@ def _scan(
                     after += (tie & ~lower != 0).to(tl.int32)
                 else:
                     if MODE == EMIT:
-                        place = lo + found
-                        take &= place < hi
+                        place = load_place(low + mine, i < n) + found
+                        take &= found < room
                     else:
                         place = mine * room + tl.where(
                             found < room, found, slot
