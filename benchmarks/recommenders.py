@@ -135,12 +135,12 @@ def million(args):
     print()
     header('Call', 'Seconds')
     with tempfile.TemporaryDirectory() as folder:
-        path, sources = Path(folder) / 'predictor.pt', range(0, n, 100)
+        path, sources = Path(folder) / 'predictor.pt', range(0, n, 5000)
         for name, call in {
             '`add`': lambda: predictor.add(more),
             '`save`': lambda: predictor.save(path),
             '`load`': lambda: LinkPredictor.load(path),
-            '10,000 sources': lambda: predictor.suggest_all(sources=sources),
+            '200 sources': lambda: predictor.suggest_all(sources=sources),
         }.items():
             row(name, f'{seconds(call):.1f}')
 

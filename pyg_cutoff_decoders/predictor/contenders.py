@@ -16,7 +16,7 @@ from ..terms.paths.term import HEURISTICS
 from .encoder import Recipe, layout
 from .model import Model, Popularity, backend_for
 from .selection import SMALL, Trial
-from .training import RECIPES, Inputs, Training
+from .training import RECIPES, STEP_VALUES, Inputs, Training
 
 #: The steps between two validations, and the most links in a calibration.
 STEPS, MAX_CALIBRATION = 20, 10_000
@@ -175,6 +175,10 @@ def encoders(trial: Trial) -> None:
     if len(graph) + len(trial.links) > 0.9 * pairs:  # Nothing to calibrate on.
         return
     work = _Encoders(trial, held)
+    if work.inputs.n * 64 > STEP_VALUES:
+        # A graph that is trained in batches has time and memory for one.
+        work.turn(next(run for run in runs if run.recipe.power == 1), 1)
+        return
     for k, run in enumerate(runs):
         work.turn(run, 0.5 / (len(runs) - k / 2))
     for run in sorted(runs, key=lambda run: -run.merit):
