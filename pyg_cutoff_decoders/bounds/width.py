@@ -53,7 +53,8 @@ def _adjacency(edge_index: Any, num_nodes: int | None) -> csr_array:
 
 
 def _independent(graph: csr_array, nodes: np.ndarray) -> np.ndarray:
-    """Greedily, the one of ``nodes`` with the fewest neighbours left."""
+    """Returns an independent set. It keeps taking the one of ``nodes`` that
+    has the fewest neighbours left."""
     graph = graph[nodes][:, nodes]
     ptr, ends = graph.indptr.tolist(), graph.indices.tolist()
     degree = np.diff(graph.indptr).tolist()

@@ -37,7 +37,7 @@ class Band(Module):
             torch.nn.init.zeros_(band)
 
     def forward(self, x: Tensor, transpose: bool = False) -> Tensor:
-        """``x @ self``, or ``x @ self.T``."""
+        """Returns ``x @ self``, or ``x @ self.T``."""
         main, above, below = self.main, self.upper, self.lower
         if transpose:
             above, below = below, above

@@ -114,7 +114,7 @@ class FactorDecoder(InnerProductDecoder):
 
     @torch.jit.unused
     def add_sparse_term(self, logits: Tensor, index: Tensor) -> Tensor:
-        r"""The factors' :obj:`logits` of pairs, plus any sparse term.
+        r"""Returns the factors' :obj:`logits` of pairs, plus any sparse term.
 
         :meta private:
         """
@@ -211,8 +211,8 @@ class FactorDecoder(InnerProductDecoder):
     def _score_stored(
         self, src: Any, dst: Any, index: Any, backend: str, sigmoid: bool
     ) -> Tensor | None:
-        """A class may hand the edge operator its parameters as it stores them,
-        which saves the small operations that turn them into factors."""
+        """Scores pairs from the parameters as they are stored, if the class
+        can. That saves the small operations that turn them into factors."""
         return None
 
     def forward_all(self, z: Embedding, sigmoid: bool = True) -> Tensor:
@@ -288,7 +288,7 @@ class FactorDecoder(InnerProductDecoder):
     def pair_factors(
         self, src: Tensor, dst: Tensor | None, batch: Tensor | None = None
     ) -> Factors:
-        r"""The :class:`Factors` of :obj:`src` against :obj:`dst`, as
+        r"""Returns the :class:`Factors` of :obj:`src` against :obj:`dst`, as
         :meth:`check_embeddings` gives them. Every function calls this, and it
         calls :meth:`compute_factors` on each side. Override it if the factors
         depend on both sides, or on :obj:`batch`."""
@@ -310,7 +310,8 @@ class FactorDecoder(InnerProductDecoder):
 
 
 def _keeps_precision(src: Any, dst: Any) -> bool:
-    """Whether edge scores are returned in the dtype that a kernel uses."""
+    """Returns whether edge scores are returned in the dtype that a kernel
+    uses."""
     return isinstance(src, Tensor) and edge_dtype(src) == full_dtype(src, dst)
 
 

@@ -263,7 +263,7 @@ class CutoffDecoder(FactorDecoder):
         super()._load_from_state_dict(state, prefix, metadata, *args)
 
     def _is_plain(self) -> bool:
-        """Whether the decoder is still the plain inner product."""
+        """Returns whether the decoder is still the plain inner product."""
         rest = self.start[:-2] - 1, self.start[-2:], *self.parameters()
         return self.start.is_meta or not any(x.any() for x in rest)
 

@@ -72,15 +72,15 @@ class GraphiteDecoder(FactorDecoder):
         sigmoid: bool = True,
         batch: Tensor | None = None,
     ) -> Tensor:
-        r""":meth:`FactorDecoder.forward`, with :obj:`batch` of shape
-        :obj:`[N]` giving the graph of each node."""
+        r"""Works as :meth:`FactorDecoder.forward`. :obj:`batch`, of shape
+        :obj:`[N]`, gives the graph of each node."""
         return self._score(z, edge_index, sigmoid, batch)
 
     def forward_all(
         self, z: Embedding, sigmoid: bool = True, batch: Tensor | None = None
     ) -> Tensor:
-        r""":meth:`FactorDecoder.forward_all`, with :obj:`batch` of shape
-        :obj:`[N]` giving the graph of each node. Entries between two graphs
+        r"""Works as :meth:`FactorDecoder.forward_all`. :obj:`batch`, of shape
+        :obj:`[N]`, gives the graph of each node. Entries between two graphs
         then mean nothing."""
         return self._score_all(z, sigmoid, batch)
 

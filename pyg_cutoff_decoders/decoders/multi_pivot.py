@@ -155,11 +155,11 @@ class _Pivot(Module):
         self.r, self.s = Band(width, r), Band(nodes, s)
 
     def forward(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        """``P Z Q`` and ``S' Z R'``."""
+        """Returns the two factors, ``P Z Q`` and ``S' Z R'``."""
         return self.p(self.q(z).t(), True).t(), self.s(self.r(z, True).t()).t()
 
     def diagonal(self, like: Tensor) -> Tensor:
-        """The signed diagonal of ``Q R``, where both are diagonal."""
+        """Returns the signed diagonal of ``Q R``, where both are diagonal."""
         return self.r(self.q(like.new_full([1, self.width], self.sign)))[0]
 
 
@@ -184,7 +184,7 @@ torch.fx.wrap('_prepare')
 def block_widths(
     channels: Any, num_pivots: int, name: str = 'channels'
 ) -> list[int]:
-    """The width of each pivot's block."""
+    """Returns the width of each pivot's block."""
     count = check_width(num_pivots, 'num_pivots')
     if isinstance(channels, (list, tuple)):
         if not channels or count not in (2, len(channels)):

@@ -124,15 +124,15 @@ class RelationalDecoder(Module):
         return Relation(self, check_count(r, 'r', 0, self.num_relations - 1))
 
     def check_embeddings(self, z: Embedding) -> tuple[Tensor, Tensor | None]:
-        r""":meth:`FactorDecoder.check_embeddings`."""
+        r"""See :meth:`FactorDecoder.check_embeddings`."""
         src, dst = split_embeddings(z, self.channels, False)
         return check_device(self.rel_emb, 'rel_emb', src), dst
 
     def triple_logits(
         self, src: Tensor, dst: Tensor | None, triples: Tensor, backend: str
     ) -> Tensor:
-        r"""The logits of :obj:`[3, E]` sources, destinations and relations, in
-        at least float32.
+        r"""Returns the logits of :obj:`[3, E]` sources, destinations and
+        relations, in at least float32.
 
         :meta private:
         """

@@ -9,8 +9,8 @@ _COUNT = 16
 
 
 def negative_share(edges: Tensor) -> float:
-    """The share of negative eigenvalues among the strongest of a graph, by
-    their squares: 0 for communities, and 1/2 for a bipartite graph.
+    """Returns the share of negative eigenvalues among the strongest of a
+    graph, by their squares: 0 for communities, and 1/2 for a bipartite graph.
 
     ``edges`` lists each undirected pair once.
     """

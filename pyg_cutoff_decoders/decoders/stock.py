@@ -23,7 +23,7 @@ class InnerProduct(FactorDecoder):
 
 
 def has_factors(decoder: Any) -> bool:
-    """Whether ``decoder`` has factors, and they give its scores."""
+    """Returns whether ``decoder`` has factors, and they give its scores."""
     decoder = uncompiled(decoder)
     stock = type(decoder) is InnerProductDecoder
     ours = isinstance(decoder, (FactorDecoder, RelationalDecoder))
@@ -31,7 +31,7 @@ def has_factors(decoder: Any) -> bool:
 
 
 def as_factor_decoder(decoder: Any) -> FactorDecoder:
-    """``decoder`` itself, or the equal of the stock one."""
+    """Returns ``decoder`` itself, or the equal of the stock one."""
     decoder = uncompiled(decoder)
     if isinstance(decoder, FactorDecoder):
         return refuse_altered(decoder)

@@ -96,8 +96,8 @@ def matrix_entries(
 
 
 def _are_types(values: Tensor) -> bool:
-    """Whether a matrix holds edge types, which are integers from 0, as after
-    ``ToSparseTensor(attr='edge_type')``."""
+    """Returns whether a matrix holds edge types, which are integers from 0, as
+    after ``ToSparseTensor(attr='edge_type')``."""
     if values.is_floating_point() or values.dtype == torch.bool:
         return False
     return len(values) > 0 and bool(values.min() == 0)

@@ -27,7 +27,7 @@ def refuse_labels(container: Any, graph: EdgeSet, name: str) -> None:
 
 
 def _extends(a: Any, b: Any) -> bool:
-    """Whether one list of labels starts with the other."""
+    """Returns whether one list of labels starts with the other."""
     if a is None or b is None or a is b:
         return True
     if isinstance(a, tuple) and isinstance(b, tuple):

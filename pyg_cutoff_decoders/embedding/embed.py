@@ -195,7 +195,8 @@ def _zeros(n: int, width: int, device: torch.device) -> Tensor:
 
 
 def _by_degree(edges: Tensor) -> tuple[Tensor, Tensor]:
-    """The nodes that have an edge, by degree, and the edges so numbered.
+    """Returns the nodes that have an edge, by degree, and the edges so
+    numbered.
 
     A scan finds a few pairs for each row, among the later nodes. A hub is in
     many wrong pairs, so it has to be their column.

@@ -95,14 +95,15 @@ class LargeFit(Fit):
             )  # fmt: skip
 
     def glance(self) -> int:
-        """The wrong non-edges that it saw, among a tenth of the pairs."""
+        """Scans a tenth of the pairs, and returns how many non-edges were
+        wrong."""
         args = self.problem, self.point, WATCH, self.rng
         self._found, wrong = by_clusters(*args)
         return wrong
 
     def follow(self) -> int:
-        """The wrong non-edges that it saw, at the nodes that have moved
-        farthest since they were last scanned."""
+        """Scans the nodes that have moved farthest since their last scan, and
+        returns how many non-edges were wrong."""
         z, count = self.point.z, math.ceil(MOVERS * self.problem.n)
         turned = (F.normalize(z) - F.normalize(self._scanned)).norm(dim=1)
         rows = turned.topk(count).indices.sort().values
@@ -166,8 +167,8 @@ class Turns(Shifts):
 def by_clusters(
     problem: Problem, point: Point, floor: float, rng: Generator
 ) -> tuple[Tensor, int]:
-    """What a scan finds above ``floor`` between nodes of like directions, and
-    how many of those pairs are wrong."""
+    """Scans the pairs of nodes whose vectors point alike. Returns those above
+    ``floor``, and how many of them are wrong."""
     unit = F.normalize(point.z)
     centres = unit[draw(problem.n, CLUSTERS, unit, rng)]
     for _ in range(4):
@@ -201,8 +202,8 @@ def by_nodes(
     rows: Tensor,
     non_edges: Pairs,
 ) -> tuple[Tensor, int]:
-    """What a scan finds above ``floor`` between ``rows`` and all nodes, and
-    how many of those pairs are wrong."""
+    """Scans ``rows`` against all nodes. Returns the pairs above ``floor``, and
+    how many of them are wrong."""
     z, found, wrong = point.z.double(), [], []
     pairs = non_edges.select(rows)
     scan = Scan(z[rows] * point.sign, z, pairs, problem.backend)

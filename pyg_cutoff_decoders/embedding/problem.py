@@ -68,7 +68,7 @@ class Problem:
         ])  # fmt: skip
 
     def gradient(self, point: Point, index: Tensor, grad: Tensor) -> Tensor:
-        """The gradient of ``grad @ logits`` for the vectors."""
+        """Returns the gradient of ``grad @ logits`` for the vectors."""
         z, sign = point
         return reduce(Tensor.add_, (
             self._run('backward', grad[part], z, None, sign, None, pairs)[0]

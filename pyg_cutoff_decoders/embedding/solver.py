@@ -37,8 +37,8 @@ class Shifts:
         return torch.addcmul(self.start, u.view_as(self.start), self.scale)
 
     def pull_back(self, grad: Tensor) -> Tensor:
-        """From the gradient for the rows last placed, which is overwritten,
-        to that for their variables."""
+        """Turns the gradient for the rows that were last placed into that for
+        their variables. It overwrites its input."""
         return grad.mul_(self.scale).view(-1)
 
 
@@ -68,7 +68,8 @@ class Fit:
         )
 
     def scan(self) -> tuple[int, bool]:
-        """The wrong pairs that it saw, and whether every sign is clear."""
+        """Scans the pairs. Returns how many were wrong, and whether every sign
+        is beyond doubt."""
         problem, (z, sign) = self.problem, self.point
         scan = Scan(
             z.double() * sign, z.double(), problem.non_edges, problem.backend
@@ -95,7 +96,7 @@ class Fit:
         return wrong, least > CLEARANCE
 
     def unseen(self) -> int:
-        """The wrong pairs for which the last scan had no room."""
+        """Returns the wrong pairs for which the last scan had no room."""
         problem, (z, sign) = self.problem, self.point
         count = -problem.room * len(self._crowded)
         for rows in self._crowded.split(max(1024, 2**32 // z.numel())):

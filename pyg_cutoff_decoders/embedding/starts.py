@@ -10,8 +10,8 @@ from .problem import Point, Problem
 
 
 def one_channel(problem: Problem) -> Point | None:
-    """The solution in one channel, if there is one: only one or two cliques,
-    and complete bipartite graphs, have it."""
+    """Returns the solution in one channel, if there is one: only one or two
+    cliques, and complete bipartite graphs, have it."""
     (i, j), n = problem.edges, problem.n
     for sign in 1.0, -1.0:
         z = torch.full([n, 1], -1.0, dtype=torch.float32, device=i.device)
@@ -37,7 +37,7 @@ def _signs(like: Tensor, width: int, negative: int) -> Tensor:
 def scattered(
     problem: Problem, width: int, negative: int, rng: Generator
 ) -> Point:
-    """Random vectors, at which no pair is an edge."""
+    """Returns random vectors, at which no pair is an edge."""
     z = _noise(problem.edges, problem.n, width, rng) * 0.4 / width**0.5
     if negative > 0:
         z[:, -1] = 1.0
@@ -47,8 +47,8 @@ def scattered(
 def smoothed(
     problem: Problem, width: int, negative: int, rng: Generator
 ) -> Point:
-    """Random directions, averaged over the graph, and joined where they are
-    within 45 degrees."""
+    """Returns random directions that are averaged over the graph. Two nodes
+    are joined if theirs are within 45 degrees."""
     (z, sign), edges = scattered(problem, width, negative, rng), problem.edges
     x, ones = z[:, : width - negative], z.new_ones(edges.size(1))
     scale = edges.flatten().bincount().to(z).rsqrt()[:, None]
@@ -74,8 +74,9 @@ def lift(x: Tensor, reach: float, unit: float) -> Point:
 
 
 def laid_out(problem: Problem, width: int, rng: Generator) -> Point:
-    """Pivot MDS (Brandes and Pich, 2006), with near nodes joined. It all but
-    solves grids and meshes, which a random start leaves folded."""
+    """Lays the graph out by pivot MDS (Brandes and Pich, 2006), and joins near
+    nodes. That all but solves grids and meshes, which a random start leaves
+    folded."""
     (i, j), n = problem.edges.cpu().numpy().astype(np.int32), problem.n
     graph = csr_array((np.ones(len(i)), (i, j)), shape=(n, n))
     nearest, columns = np.full(n, np.inf), []
@@ -96,7 +97,7 @@ def laid_out(problem: Problem, width: int, rng: Generator) -> Point:
 
 
 def principal(point: Point) -> Point:
-    """The same logits, from columns in order of strength."""
+    """Returns the same logits, from columns in order of strength."""
     z, sign = point
     q, r = torch.linalg.qr(z.double())
     values, vectors = torch.linalg.eigh((r * sign) @ r.T)
@@ -111,7 +112,7 @@ def take(point: Point, columns: list[int]) -> Point:
 
 
 def widen(point: Point, signs: list[float], rng: Generator) -> Point:
-    """``point`` with faint new columns."""
+    """Returns ``point`` with faint new columns."""
     z, sign = point
     extra = 0.03 * _noise(z, len(z), len(signs), rng)
     return Point(

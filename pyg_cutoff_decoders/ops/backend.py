@@ -93,7 +93,8 @@ def _warn(name: str, device: torch.device, cause: str) -> None:
 def run_kernel(
     backend: str, x: Tensor, name: str, work: Callable[[Any], T]
 ) -> T:
-    """``work`` on the module ``name`` of the kernels for the device of ``x``.
+    """Calls ``work`` with the module ``name`` of the kernels for the device of
+    ``x``.
 
     Where ``'auto'`` meets a kernel that fails, the twin does the work again.
     What the twin cannot do either is the caller's error. If the kernel failed
@@ -141,7 +142,8 @@ def _in_function_transform() -> bool:
 
 
 def is_transformed(x: Tensor) -> bool:
-    """Whether torch has to see every step, so that no kernel can run."""
+    """Returns whether torch has to see every step, so that no kernel can
+    run."""
     if _is_exporting() or torch.jit.is_tracing():
         return True
     return (
@@ -152,7 +154,8 @@ def is_transformed(x: Tensor) -> bool:
 
 
 def is_plain(x: Any) -> bool:
-    """Whether ``x`` holds its values in memory, and nothing records them."""
+    """Returns whether ``x`` holds its values in memory, and nothing records
+    them."""
     return (
         type(x) in (Tensor, torch.nn.Parameter)
         and not torch.compiler.is_compiling()

@@ -40,7 +40,7 @@ def check_same_problem(
 
 
 def sum_over_ranks(tensors: list[Tensor], group: Any) -> list[Tensor]:
-    """The sums of tensors of one dtype, in one exchange."""
+    """Returns the sums of tensors of one dtype, in one exchange."""
     flat = torch.cat([x.flatten() for x in tensors])
     dist.all_reduce(flat, group=group)
     parts = flat.split([x.numel() for x in tensors])

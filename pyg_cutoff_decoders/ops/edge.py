@@ -222,8 +222,8 @@ def keep_used_rows(
 
 
 def _is_costly(x: Tensor, dtype: torch.dtype) -> bool:
-    """Whether a kernel would copy all of ``x``, or find a gradient of all of
-    it that nobody wants."""
+    """Returns whether a kernel would copy all of ``x``, or find a gradient of
+    all of it that nobody wants."""
     frozen = not x.requires_grad and torch.is_grad_enabled()
     return frozen or x.dtype != dtype or not x.is_contiguous()
 
@@ -305,7 +305,8 @@ def score_parts(
 def score_edges(
     factors: Factors, index: Tensor, backend: str, sigmoid: bool = False
 ) -> Tensor:
-    """:func:`edge_logits` of a checked ``index``, in at least float32."""
+    """Returns :func:`edge_logits` of a checked ``index``, in at least
+    float32."""
     if not torch.jit.is_scripting():
         factors = check_factors(factors)
     left, right, weight, left_scale, right_scale, bias, cone = factors

@@ -92,7 +92,7 @@ def _check_part(
 
 
 def full_dtype(a: Tensor, b: Tensor | None = None) -> torch.dtype:
-    """The dtype to compute in: half types accumulate in float32."""
+    """Returns the dtype to compute in: half types accumulate in float32."""
     double = a.dtype == torch.float64
     if b is not None:
         double = double or b.dtype == torch.float64
@@ -100,7 +100,7 @@ def full_dtype(a: Tensor, b: Tensor | None = None) -> torch.dtype:
 
 
 def join(source: Factors, target: Factors) -> Factors:
-    """The rows of ``source`` against the columns of ``target``."""
+    """Returns the rows of ``source`` against the columns of ``target``."""
     right, scale = target.right, target.right_scale
     return Factors(
         source.left,
@@ -162,9 +162,10 @@ def multiply_out(
     columns: Tensor | None = None,
     first_order: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """Plain matrices, at least float32, with ``logits = left @ right.T``: of
-    all nodes, or of those in ``rows`` and ``columns``. They are quicker to
-    differentiate if a ``first_order`` derivative is all that is needed."""
+    """Returns plain matrices in at least float32, with ``logits = left @
+    right.T``. They cover all nodes, or those in ``rows`` and ``columns``. They
+    are quicker to differentiate if a ``first_order`` derivative is all that is
+    needed."""
     if not torch.jit.is_scripting():
         factors = check_factors(factors)
     left, right, weight, left_scale, right_scale, bias, cone = factors

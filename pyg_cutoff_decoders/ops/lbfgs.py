@@ -22,8 +22,9 @@ def minimize(
     steps: int,
     go_on: Callable[[], bool] | None = None,
 ) -> Tensor:
-    """The point after at most ``steps`` steps from ``x``, or once ``go_on``
-    says no. The first step assumes that the Hessian is near the identity."""
+    """Returns the point after at most ``steps`` steps from ``x``, or once
+    ``go_on`` says no. The first step assumes that the Hessian is near the
+    identity."""
     # Slot `k` holds a step in row `2 * k`, and the gradient's change after it.
     history = x.new_empty(2 * MEMORY, len(x))
     sy, yy = np.zeros((2, MEMORY, MEMORY))

@@ -70,8 +70,8 @@ def pair_sums(
     sweep: Sweep,
     square: bool = False,
 ) -> Tensor:
-    """Each graph's float64 sum of the softplus, or the square, of its pairs'
-    logits."""
+    """Returns each graph's float64 sum of the softplus, or the square, of its
+    pairs' logits."""
     if sweep.group is not None:
         check_same_problem(left, right, pairs, sweep.group)
     options = _needs_grad(left, right), square, sweep
@@ -120,6 +120,7 @@ class _Softmax(torch.autograd.Function):
 def softmax_sum(
     left: Tensor, right: Tensor, anchor: Tensor, contest: Contest, sweep: Sweep
 ) -> Tensor:
-    """The sum over links of ``softplus(logsumexp(rivals) - anchor)``."""
+    """Returns the sum over links of ``softplus(logsumexp(rivals) -
+    anchor)``."""
     options = contest, _needs_grad(left, right), sweep
     return _Softmax.apply(left, right, anchor.double(), *options)

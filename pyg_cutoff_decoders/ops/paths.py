@@ -92,7 +92,8 @@ class PathGraph:
         return found
 
     def arcs(self) -> Tensor:
-        """``[2, E]``, with both directions of an undirected edge."""
+        """Returns the links as ``[2, E]``. An undirected edge is listed both
+        ways."""
         ptr, to, way = self.steps[:3]
         both = torch.stack(
             [torch.repeat_interleave(ptr.diff()), to - self.shift]
@@ -100,7 +101,8 @@ class PathGraph:
         return both[:, way & 1 > 0]
 
     def degrees(self, ids: Tensor | slice, end: int) -> Tensor:
-        """``[K, 2]``: the arcs out of and into sources (0) or targets (1)."""
+        """Returns the out- and in-degrees of sources (``end=0``) or of targets
+        (``end=1``), as ``[K, 2]``."""
         return self.steps.degree[end * self.shift :][: self.shape[end]][ids]
 
     def _run(self, backend: str, name: str, *args: Any) -> Any:
@@ -126,7 +128,8 @@ class PathGraph:
         return [torch.empty_like(x).index_copy_(0, order, x) for x in found]
 
     def records(self, index: Tensor, weights: Weights, backend: str) -> Tensor:
-        """``[E, FIELDS]``: see :mod:`..kernels.walks`."""
+        """Returns the counts of each pair, as ``[E, FIELDS]``. See
+        :mod:`..kernels.walks`."""
         args = backend, 'records', weights, self.kind
         return self._by_start(
             index, lambda *pairs: [self._run(*args, *pairs)]
@@ -135,12 +138,13 @@ class PathGraph:
     def listed(
         self, index: Tensor, weights: Weights, head: Head, backend: str
     ) -> tuple[Tensor, Tensor]:
-        """The head's logits of listed pairs, and which are joined."""
+        """Returns the head's logits of listed pairs, and which are joined."""
         args = backend, 'listed', weights, self.kind, head
         return self._by_start(index, lambda *pairs: self._run(*args, *pairs))
 
     def common(self, index: Tensor, weight: Tensor, backend: str) -> Tensor:
-        """The sum over common neighbours of a weight for each level."""
+        """Sums a weight over the common neighbours of each pair. ``weight``
+        has an entry for each distinct degree."""
         targets = index[1] + self.shift if self.shift else index[1]
         return self._run(backend, 'common', weight, index[0], targets)
 
@@ -152,8 +156,9 @@ class PathGraph:
         head: Head,
         backend: str,
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The close and the joined pairs of the first ``nodes``, which are
-        targets if ``back``: offsets, columns, logits, and which are joined."""
+        """Scores the pairs that a path or a link joins, for as many of
+        ``nodes`` as fit in memory. Those are targets if ``back``. Returns the
+        offsets, the columns, the logits, and which pairs are links."""
         first, size = (
             (0, self.shape[0]) if back else (self.shift, self.shape[1])
         )

@@ -22,7 +22,8 @@ def refine(
     rounds: int,
     mix: float,
 ) -> Tensor:
-    """``z`` after the rounds, in at least float32. ``x`` is ``X @ W2``."""
+    """Returns ``z`` after the rounds, in at least float32. ``x`` is ``X @
+    W2``."""
     dtype, n = full_dtype(z), z.size(0)
     z, w1, w3 = z.to(dtype), w1.to(dtype), w3.to(dtype)
     place: Tensor | None = None
@@ -56,7 +57,7 @@ def _cut(
 
 
 def _by_graph(pieces: list[Tensor], owner: Tensor | None) -> Tensor:
-    """For each tile, the sum over all tiles and pieces of its graph."""
+    """Returns for each tile the sum over all tiles and pieces of its graph."""
     tiles = torch.stack(pieces).sum(dim=0)
     if owner is None:
         return tiles

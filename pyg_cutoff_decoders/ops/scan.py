@@ -23,7 +23,8 @@ Sparse = Callable[[slice], Addends]
 def exact_logits(
     left: Tensor, right: Tensor, i: Tensor, j: Tensor, backend: str
 ) -> Tensor:
-    """The float64 logits of listed pairs, bit for bit as a scan has them."""
+    """Returns the float64 logits of listed pairs, bit for bit as a scan has
+    them."""
     return run_kernel(
         backend, left, 'scan', lambda k: k.exact_logits(left, right, i, j)
     )
@@ -57,7 +58,7 @@ class Columns:
 def runs(
     rows: Rows, sparse: Sparse | None, **options: Any
 ) -> Iterator[tuple[slice, Rows]]:
-    """``rows`` in :func:`bands`, each with its sparse term."""
+    """Yields ``rows`` in :func:`bands`, each with its sparse term."""
     for band in bands(rows.pairs, rows.left.size(1), **options):
         first = band.start
         while first < band.stop:
@@ -104,12 +105,12 @@ class Scan:
         return encode(row + first, columns, self.m), logits
 
     def logits(self, keys: Tensor) -> Tensor:
-        """The logits of listed pairs, without a sparse term."""
+        """Returns the logits of listed pairs, without a sparse term."""
         ends = decode(keys, self.m)
         return exact_logits(self.left, self.right, *ends, self.columns.backend)
 
     def tally(self, threshold: float, group: Any = None) -> Tensor:
-        """How many of each row's pairs are above the threshold."""
+        """Returns how many of each row's pairs are above the threshold."""
         if group is not None:
             check_same_problem(self.left, self.right, self.pairs, group)
         out = torch.zeros_like(self.pairs.start)
@@ -118,7 +119,8 @@ class Scan:
         return out if group is None else sum_over_ranks([out], group)[0]
 
     def above(self, threshold: float, limit: float) -> list[Tensor] | None:
-        """The keys above ``threshold``, or None if over ``limit`` are."""
+        """Returns the keys above ``threshold``, or None if over ``limit``
+        are."""
         counts = torch.zeros_like(self.pairs.start)
         for part, rows in self.runs():
             counts[part] = self._count(rows, threshold)
@@ -138,8 +140,9 @@ class Scan:
         return pieces
 
     def best(self, count: Tensor, graph: Tensor) -> Tensor:
-        """The keys of the ``count[g]`` best pairs of each graph, ties to the
-        lower key. ``graph`` is sorted, and has an entry for each row."""
+        """Returns the keys of the ``count[g]`` best pairs of each graph, ties
+        to the lower key. ``graph`` is sorted, and has an entry for each
+        row."""
         keys, logits = [graph[:0]], [self.left.new_empty(0)]
         if not count.any() or len(graph) == 0:
             return keys[0]

@@ -29,7 +29,7 @@ class SparseRows(NamedTuple):
 
 @torch.jit.unused
 def from_the_start(index: Tensor, src: Tensor, dst: Tensor | None) -> Tensor:
-    """Checked pairs, with negative indices counted from the start."""
+    """Returns checked pairs, with negative indices counted from the start."""
     sizes = len(src), len(src if dst is None else dst)
     rows = []
     for end, size in enumerate(sizes):
@@ -88,8 +88,8 @@ def _entries(
 def term_entries(
     sparse_rows: Callable[[Tensor], Any], left: Tensor, right: Tensor
 ) -> list[Tensor]:
-    """The rows, the columns and the values of the whole term that goes with
-    ``left @ right.T``."""
+    """Returns the rows, the columns and the values of the whole term that goes
+    with ``left @ right.T``."""
     none = left.new_empty(0, dtype=torch.long)
     runs = [
         (none, none, left.new_empty(0)),
@@ -101,7 +101,7 @@ def term_entries(
 def dense_term(
     sparse_rows: Callable[[Tensor], Any], left: Tensor, right: Tensor
 ) -> Tensor:
-    """The whole term, to go with ``left @ right.T``."""
+    """Returns the whole term, to go with ``left @ right.T``."""
     out = left.new_zeros(len(left), len(right))
     for row, column, value in _entries(sparse_rows, left, right):
         out[row, column] = value

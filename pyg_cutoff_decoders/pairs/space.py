@@ -264,7 +264,8 @@ class PairSpace:
         return graph.without_dislikes(self.undirected, self.has_types)
 
     def mirrors(self, graph: EdgeSet) -> bool:
-        """Whether each edge of ``graph`` stands for its reverse too."""
+        """Returns whether each edge of ``graph`` stands for its reverse
+        too."""
         if self.bipartite or (self.has_types and graph.edge_type is not None):
             return False
         return self.undirected or graph.directed is False

@@ -186,7 +186,7 @@ def pack(state: State) -> Content:
 
 
 def unpack(saved: Content, device: torch.device) -> State:
-    """The inverse of :func:`pack`."""
+    """Reverses :func:`pack`."""
     graph = known = _unpack_graph(saved['graph'])
     if saved['known'] is not None:
         known = _unpack_graph(saved['known'])
@@ -210,7 +210,8 @@ def unpack(saved: Content, device: torch.device) -> State:
 
 
 def _from_version_1(saved: Content) -> Content:
-    """Version 1 has factors and perhaps paths, but no ``z`` or encoder."""
+    """Upgrades a file of version 1, which has factors and perhaps paths, but
+    no ``z`` or encoder."""
     left, right, paths = saved['left'], saved['right'], saved['paths']
     labels = [x and json.loads(x) for x in saved['labels']]
     bipartite = len(labels) == 2

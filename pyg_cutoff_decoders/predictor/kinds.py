@@ -23,7 +23,8 @@ class Words(NamedTuple):
     graph: EdgeSet
 
     def node(self, index: int, end: int) -> str:
-        """On a bipartite graph, ``end`` is 1 for a destination."""
+        """Returns a node's label. On a bipartite graph, ``end`` is 1 for a
+        destination."""
         return str(self.graph.names(end)[index])
 
     def relation(self, index: int) -> str:

@@ -37,7 +37,8 @@ class Sample(NamedTuple):
     weight: Tensor
 
     def loss(self, logits: Tensor) -> tuple[float, Tensor]:
-        """And its gradient. A logit of 0 is even odds in a balanced sample."""
+        """Returns the weighted logistic loss, and its gradient with respect to
+        the logits. A logit of 0 is even odds in a balanced sample."""
         wrong = (math.log(ODDS) - logits) * self.sign
         weight = self.weight.to(logits.dtype)
         slope = wrong.sigmoid() * weight * -self.sign
@@ -67,7 +68,7 @@ def _walks(
 
 
 def draw(graph: PathGraph, edges: Tensor, backend: str) -> Sample:
-    """Some of ``edges``, and pairs that are not in the graph."""
+    """Draws some of ``edges``, and pairs that are not in the graph."""
     rng, (n, m) = torch.Generator('cpu').manual_seed(0), graph.shape
     if edges.size(1) > MAX_EDGES:
         order = torch.randperm(edges.size(1), generator=rng, device='cpu')
@@ -99,7 +100,8 @@ def draw(graph: PathGraph, edges: Tensor, backend: str) -> Sample:
 
 
 def _standard(x: Tensor) -> tuple[Tensor, Tensor]:
-    """``x`` and a column of ones, and the map that standardises them."""
+    """Returns ``x`` and a column of ones, and the map that standardises
+    them."""
     x = torch.cat([x, x.new_ones(len(x), 1)], dim=1)
     basis = torch.eye(x.size(1), dtype=x.dtype, device=x.device)
     if len(x) > 1:

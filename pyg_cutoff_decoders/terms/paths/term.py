@@ -43,7 +43,7 @@ class PathTerm:
         return Head(*self.table, *fitted[1:])
 
     def factors(self, fitted: list[Tensor]) -> tuple[Tensor, Tensor]:
-        """The logits of pairs that are neither close nor joined."""
+        """Returns the logits of pairs that are neither close nor joined."""
         graph = self.graph
         a, b = (graph.degrees(slice(None), end) for end in (0, 1))
         if not fitted:
@@ -79,7 +79,7 @@ class PathTerm:
     def logits(
         self, index: Tensor, fitted: list[Tensor], backend: str
     ) -> Tensor:
-        """The whole term of listed pairs."""
+        """Returns the whole term of listed pairs."""
         if fitted:
             logits, joined = self._listed(index, fitted, backend)
             return logits + self._by_degrees(index, joined, fitted[0])
@@ -93,7 +93,7 @@ class PathTerm:
     def sparse(
         self, index: Tensor, fitted: list[Tensor], backend: str
     ) -> Tensor:
-        """:meth:`logits` without :meth:`factors`."""
+        """Returns what :meth:`logits` adds to :meth:`factors`."""
         if not fitted:
             return self.logits(index, fitted, backend)
         logits, joined = self._listed(index, fitted, backend)
@@ -103,7 +103,7 @@ class PathTerm:
     def rows(
         self, nodes: Tensor, back: bool, fitted: list[Tensor], backend: str
     ) -> SparseRows:
-        """:meth:`sparse` of whole rows."""
+        """Returns :meth:`sparse` for whole rows."""
         args = nodes, back, self.weights, self._head(fitted), backend
         ptr, column, logits, joined = self.graph.rows(*args)
 
@@ -188,7 +188,7 @@ class PathTerm:
 
 
 def lessened(graph: PathGraph, index: Tensor, joined: Tensor) -> list[Tensor]:
-    """The features of both ends of pairs, as if none were joined."""
+    """Returns the features of both ends of pairs, as if none were joined."""
     a, b = (graph.degrees(index[end], end) for end in (0, 1))
     a[:, 0] -= joined.double()
     b[:, 1] -= joined.double()
