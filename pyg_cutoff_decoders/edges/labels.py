@@ -3,6 +3,7 @@
 import datetime
 import difflib
 import json
+import unicodedata
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 from typing import Any
@@ -25,6 +26,15 @@ class Labels(list):
     @cached_property
     def types(self) -> set[type]:
         return set(map(type, self))
+
+    @cached_property
+    def untidy(self) -> list[str]:
+        return [x for x in self if type(x) is str and _tidy(x) != x]
+
+
+def _tidy(text: str) -> str:
+    """Returns ``text`` without outer spaces, and with its accents composed."""
+    return unicodedata.normalize('NFC', text.strip())
 
 
 def plain(label: Any) -> Any:
@@ -131,7 +141,18 @@ def nearest(names: Names, label: Any) -> str:
 
 
 def refuse_lookalikes(labels: Labels, name: str) -> None:
-    """Raises for labels of two types that print alike, such as 1 and '1'."""
+    """Raises for two labels that print alike, such as 1 and '1', or 'Ann'
+    and 'Ann '. They may or may not mean one node."""
+    spellings: dict[str, str] = {}
+    for text in labels.untidy:
+        tidy = _tidy(text)
+        other = tidy if tidy in labels.positions else text
+        if (other := spellings.setdefault(tidy, other)) != text:
+            raise ValueError(
+                f'{name} has both {other!a} and {text!a} as labels, which '
+                f'print alike; spell them one way, as with '
+                f"""'.str.strip().str.normalize("NFC")'"""
+            )
     if len(labels.types) > 1:
         seen: dict[str, Any] = {}
         for label in labels:
@@ -157,10 +178,9 @@ def extend(names: Names, wanted: Names, name: str) -> tuple[Names, Tensor]:
         return range(size + len(new)), found
     old = names if isinstance(names, Labels) else Labels(names)
     joined = Labels(old + new)
-    joined.types, joined.positions = (
-        old.types | new.types,
-        old.positions.copy(),
-    )
+    joined.types = old.types | new.types
+    joined.untidy = old.untidy + new.untidy
+    joined.positions = old.positions.copy()
     joined.positions.update((x, size + k) for x, k in new.positions.items())
     refuse_lookalikes(joined, name)
     return joined, found
