@@ -10,7 +10,8 @@ TILE = 64
 
 
 def expand(start: Tensor, stop: Tensor) -> tuple[Tensor, Tensor]:
-    """For each number in each of the ranges: its range, and itself."""
+    """Concatenates ranges. [2, 4) and [7, 8) give the owners 0, 0, 1 and the
+    values 2, 3, 7."""
     counts = stop - start
     owner = torch.repeat_interleave(counts)
     shift = stop - counts.cumsum(0)
@@ -18,12 +19,14 @@ def expand(start: Tensor, stop: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def offsets(counts: Tensor) -> Tensor:
-    """Where each of consecutive runs begins, and where the last ends."""
+    """Returns where each of consecutive runs begins, and where the last
+    ends."""
     return torch.cat([counts.new_zeros(1), counts.cumsum(0)])
 
 
 def pointers(owner: Tensor, size: int) -> Tensor:
-    """The :func:`offsets` of the runs of 0, 1, ... in the sorted ``owner``."""
+    """Returns the :func:`offsets` of the runs of 0, 1, ... in the sorted
+    ``owner``."""
     ids = torch.arange(size + 1, device=owner.device)
     return torch.searchsorted(owner.contiguous(), ids)
 
@@ -55,7 +58,7 @@ class Pairs(NamedTuple):
         return Pairs(start, stop, skip_start, skip_stop, self.skip)
 
     def skipped(self) -> tuple[Tensor, Tensor]:
-        """The rows and columns of the pairs that are skipped."""
+        """Returns the rows and columns of the pairs that are skipped."""
         row, at = expand(self.skip_start, self.skip_stop)
         return row, self.skip[at]
 
@@ -73,7 +76,7 @@ class Addends(NamedTuple):
         return Addends(self.start[rows], self.stop[rows], *self[2:])
 
     def entries(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Their rows, columns and values."""
+        """Returns the rows, the columns and the values of the entries."""
         row, at = expand(self.start, self.stop)
         return row, self.column[at], self.value[at]
 

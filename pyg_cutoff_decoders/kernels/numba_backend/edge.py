@@ -49,8 +49,9 @@ def _lengths(rows: ndarray) -> ndarray:
 
 
 def _lengths_ahead(rows: ndarray, uses: int) -> ndarray:
-    """The rows' lengths, or none. Looking them up pays where the rows are in
-    the cache and each has several uses. The bits are the same either way."""
+    """Computes the rows' lengths ahead of the edges, or returns none. That
+    pays where the rows are in the cache and each has several uses. The scores
+    are the same either way."""
     if uses < 2 * len(rows) or rows.nbytes > CACHED:
         return np.empty(0, rows.dtype)
     return _lengths(rows)

@@ -49,7 +49,7 @@ def view(x: torch.Tensor | None) -> Any:
 
 
 def as_gradient(array: np.ndarray) -> torch.Tensor:
-    """A tensor on the same memory, which may outlive the interpreter.
+    """Returns a tensor on the same memory, which may outlive the interpreter.
 
     A backward pass that raises leaves its gradients in autograd's queue until
     the thread ends. Freeing one from ``torch.from_numpy`` then waits for the
@@ -59,7 +59,7 @@ def as_gradient(array: np.ndarray) -> torch.Tensor:
 
 
 def zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """A zeroed array that starts on a cache line.
+    """Returns a zeroed array that starts on a cache line.
 
     NumPy zeroes lazily and asks for huge pages, which makes scattered writes
     to a large buffer cheaper than in one from ``torch.zeros``.

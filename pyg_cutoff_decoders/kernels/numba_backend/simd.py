@@ -96,7 +96,7 @@ def _by_count(
 
 @intrinsic(prefer_literal=True)
 def splat(_: Any, array: Any, value: Any, lanes: Any) -> Any:
-    """A vector of ``array``'s dtype with ``value`` in every lane."""
+    """Returns a vector of ``array``'s dtype with ``value`` in every lane."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         scalar = context.cast(builder, args[1], value, array.dtype)
@@ -165,7 +165,7 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
 
 @intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """``a * b + c``, fused where the CPU can."""
+    """Computes ``a * b + c``, fused where the CPU can."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         return call(builder, 'fmuladd.{}', args[0].type, *args)
@@ -175,7 +175,7 @@ def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
 
 @intrinsic
 def total(_: Any, vector: Any) -> Any:
-    """The sum of the lanes, by halves."""
+    """Sums the lanes, by adding one half to the other repeatedly."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         x = args[0]
@@ -190,7 +190,7 @@ def total(_: Any, vector: Any) -> Any:
 
 @intrinsic
 def to_double(_: Any, vector: Any) -> Any:
-    """The same lanes in float64."""
+    """Converts the lanes to float64."""
     result = Vector(types.float64, vector.lanes)
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
@@ -201,7 +201,8 @@ def to_double(_: Any, vector: Any) -> Any:
 
 @intrinsic
 def if_negative(_: Any, x: Any, then: Any, otherwise: Any) -> Any:
-    """``then`` in the lanes where ``x < 0``, and ``otherwise`` in the rest."""
+    """Picks ``then`` in the lanes where ``x < 0``, and ``otherwise`` in the
+    rest."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         negative = builder.fcmp_ordered('<', args[0], args[0].type(None))
@@ -212,7 +213,7 @@ def if_negative(_: Any, x: Any, then: Any, otherwise: Any) -> Any:
 
 @intrinsic
 def larger(_: Any, a: Any, b: Any) -> Any:
-    """``a`` in the lanes where ``a > b``, and ``b`` in the rest."""
+    """Picks ``a`` in the lanes where ``a > b``, and ``b`` in the rest."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         return builder.select(builder.fcmp_ordered('>', *args), *args)
@@ -222,7 +223,8 @@ def larger(_: Any, a: Any, b: Any) -> Any:
 
 @intrinsic
 def decay(_: Any, x: Any) -> Any:
-    """``exp(-|x|)``, and zero before that would slow the CPU as a denormal."""
+    """Computes ``exp(-|x|)``. It gives zero in place of a denormal number,
+    which would slow the CPU."""
     info = np.finfo(str(x.dtype))
     degree, limit = (5, 69.0) if info.bits == 32 else (11, 600.0)
     reach = [-math.log(2) / 2, math.log(2) / 2]
@@ -262,7 +264,7 @@ def decay(_: Any, x: Any) -> Any:
 
 @intrinsic
 def log(_: Any, x: Any) -> Any:
-    """The logarithm of finite lanes that are about 1 or more."""
+    """Returns the logarithm of finite lanes that are about 1 or more."""
     info = np.finfo(str(x.dtype))
     # 2 atanh(s) / s, as a polynomial in the square of s.
     whole_series = Polynomial(2 / np.arange(1, 30, 2))
@@ -302,7 +304,7 @@ def log(_: Any, x: Any) -> Any:
 
 @intrinsic
 def greater(_: Any, a: Any, b: Any) -> Any:
-    """A bit for each of 64 lanes, set where ``a > b``."""
+    """Returns a bit for each of 64 lanes, set where ``a > b``."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         return builder.bitcast(
@@ -314,7 +316,8 @@ def greater(_: Any, a: Any, b: Any) -> Any:
 
 @intrinsic
 def equal(_: Any, a: Any, b: Any) -> Any:
-    """A bit for each of under 64 lanes of integers, set where ``a == b``."""
+    """Returns a bit for each of under 64 lanes of integers, set where ``a ==
+    b``."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         same = builder.icmp_signed('==', *args)
@@ -327,7 +330,7 @@ def equal(_: Any, a: Any, b: Any) -> Any:
 
 @intrinsic
 def count_bits(_: Any, bits: Any) -> Any:
-    """How many bits are set."""
+    """Counts the bits that are set."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         return builder.ctpop(args[0])

@@ -57,8 +57,9 @@ def _by_tile(function: Any, tiles: ndarray, *args: ndarray) -> None:
 
 
 def pack(x: Tensor, scale: Tensor | None = None) -> ndarray:
-    """``[n, r]`` as tiles, padded with zeros, to an even depth too. With a
-    ``scale`` for all rows or for each, the tiles are in float32."""
+    """Cuts an ``[n, r]`` matrix into tiles. Zeros fill the last tile, and make
+    ``r`` even. With a ``scale``, for all rows or for each, the tiles are in
+    float32."""
     rows, (n, r) = x.contiguous().numpy(force=True), x.shape
     dtype = rows.dtype if scale is None else np.float32
     out = zeros((-(-n // TILE), r + r % 2, TILE), dtype)
@@ -68,7 +69,7 @@ def pack(x: Tensor, scale: Tensor | None = None) -> ndarray:
 
 
 def unpack(tiles: ndarray, like: Tensor) -> Tensor:
-    """The inverse of :func:`pack`, in the shape of ``like``."""
+    """Undoes :func:`pack`. The result has the shape of ``like``."""
     rows = np.empty(like.shape, tiles.dtype)
     _by_tile(_unpack, tiles, rows)
     return torch.from_numpy(rows)
@@ -155,7 +156,7 @@ accumulate = _product(row_step=TILE, depth_step=1, add=True)
 
 @intrinsic
 def transpose(_: Any, out: Any, tile: Any) -> Any:
-    """``out = tile.T``, for square tiles."""
+    """Writes the transpose of a square tile to ``out``."""
     side = (512 if _ROW_BITS > 512 else 256) // tile.dtype.bitwidth
     zips = [
         [k + half + source for k in range(side // 2) for source in (0, side)]

@@ -12,7 +12,7 @@ EPS = 1e-15
 
 
 def row_norm(x: Tensor) -> Tensor:
-    """Row lengths, with derivatives of every order zero at a zero row."""
+    """Returns the rows' lengths. At a zero row, all derivatives are zero."""
     # Only a row whose squares could overflow is scaled.
     plain = torch.linalg.vector_norm(x.detach(), dim=1)
     scale = torch.ones_like(plain).masked_fill(plain >= 2.0**60, 2.0**70)
@@ -66,7 +66,7 @@ def reference(
     bias: Tensor | None,
     index: Tensor,
 ) -> Tensor:
-    """The definition, which every torch transform can see through.
+    """Defines the edge scores in plain torch, so every transform works.
 
     It computes in the dtype of ``weight``. The order of the products makes
     ``(i, j)`` and ``(j, i)`` equal bit for bit. If ``weight`` is a matrix, a
@@ -172,7 +172,8 @@ def backward(
 
 
 def split_totals(totals: Tensor) -> tuple[Tensor, Tensor]:
-    """The gradient of the weight, and (last) of the cone, each on its own."""
+    """Splits the summed gradients into that of the weight and that of the
+    cone, which comes last."""
     layout = torch.contiguous_format
     weight, cone = totals[..., :-1], totals[..., -1]
     return weight.clone(memory_format=layout), cone.clone(memory_format=layout)

@@ -13,7 +13,8 @@ Weigh = Callable[[slice, Tensor], Tensor]
 
 
 def softplus(x: Tensor) -> Tensor:
-    """``log(1 + exp(x))``, without the default's early switch to ``x``."""
+    """Computes ``log(1 + exp(x))``, without the default's early switch to
+    ``x``."""
     return torch.nn.functional.softplus(x, threshold=40)
 
 
@@ -25,9 +26,9 @@ def row_sums(
     need_grad: bool,
     square: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Each row's sum over its pairs of the softplus, or the ``square``, of
-    ``left @ right.T``, and the gradients of the total for ``left`` and
-    ``right``, all in float64.
+    """Returns each row's sum over its pairs of the softplus, or the
+    ``square``, of ``left @ right.T``, and the gradients of the total for
+    ``left`` and ``right``, all in float64.
 
     Only the rows in ``bands``, which start on tile boundaries, are visited.
     Without ``need_grad`` the gradients stay zero.
@@ -53,9 +54,9 @@ def log_sum_exp(
     bands: Iterable[slice],
     weigh: Weigh | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Each row's ``logsumexp`` of ``left @ right.T`` over its pairs, in
-    float64, and the gradients of their weighted sum. A row without pairs has
-    ``-inf``. Without ``weigh`` the gradients stay zero."""
+    """Returns each row's ``logsumexp`` of ``left @ right.T`` over its pairs,
+    in float64, and the gradients of their weighted sum. A row without pairs
+    has ``-inf``. Without ``weigh`` the gradients stay zero."""
     out = left.new_full([len(left)], -torch.inf, dtype=torch.float64)
     grad_left, grad_right = torch.zeros_like(left), torch.zeros_like(right)
     for band in bands:

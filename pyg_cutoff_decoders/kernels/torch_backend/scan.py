@@ -10,7 +10,7 @@ from .tiles import tiles
 
 
 def exact_logits(left: Tensor, right: Tensor, i: Tensor, j: Tensor) -> Tensor:
-    """The float64 logits that every backend's decisions agree with.
+    """Returns the float64 logits that every backend's decisions agree with.
 
     Products are rounded, then added from the first column to the last, so the
     bits do not depend on a BLAS or on fused multiply-adds. An addend is last.
@@ -44,7 +44,7 @@ class Scanner:
         self.margin = (right.size(1) + 8) * 2.0**-23
 
     def scale(self, rows: Rows) -> Tensor:
-        """One over a bound on each row's logits."""
+        """Returns one over a bound on each row's logits."""
         bound = rows.left.norm(dim=1).clamp(min=1e-150) * self.longest
         if rows.addends is not None and len(rows.addends.value) > 0:
             low, high = rows.addends.value.aminmax()
@@ -73,8 +73,9 @@ class Scanner:
             yield part, cols, x
 
     def tally(self, rows: Rows, marks: Marks) -> Tensor:
-        """``[3, marks]``: the pairs of its row that are above each mark, at
-        it in a column before ``low``, and at it in one from ``high`` on."""
+        """Counts, for each mark, the pairs of its row that are above it, those
+        equal to it in a column before ``low``, and those equal to it in a
+        column from ``high`` on. The shape is ``[3, marks]``."""
         out = marks.ptr.new_zeros(3, len(marks.logit))
         rows = rows.select(torch.repeat_interleave(marks.ptr.diff()))
         for part, cols, x in self._tiles(rows, marks.logit, False):
@@ -89,9 +90,9 @@ class Scanner:
     def emit(
         self, rows: Rows, threshold: Tensor, ptr: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The logits above each row's threshold, and their columns, from left
-        to right. Row ``i`` fills ``ptr[i]:ptr[i + 1]`` with as many as fit,
-        and pads with ``-inf`` and -1."""
+        """Returns the logits above each row's threshold, and their columns,
+        from left to right. Row ``i`` fills ``ptr[i]:ptr[i + 1]`` with as many
+        as fit, and pads with ``-inf`` and -1."""
         index = ptr.new_full((int(ptr[-1]),), -1)
         logits = threshold.new_full(index.shape, -torch.inf)
         cursor, end = ptr[:-1].clone(), ptr[1:]
@@ -106,7 +107,7 @@ class Scanner:
         return logits, index
 
     def below_top(self, rows: Rows, k: int) -> Tensor:
-        """For each row, a value a little below its ``k``-th best logit."""
+        """Returns a value a little below each row's ``k``-th best logit."""
         best = rows.left.new_full((len(rows.left), k), -torch.inf)
         never = torch.full_like(best[:, 0], torch.inf)
         for part, _, x in self._tiles(rows, never, False):
@@ -114,8 +115,8 @@ class Scanner:
         return best[:, -1] - self.margin * 2.0**-28 / self.scale(rows)
 
     def top(self, rows: Rows, k: int, floor: Tensor) -> tuple[Tensor, Tensor]:
-        """Each row's ``k`` best logits above its ``floor`` and their columns,
-        ties to the lower column, padded with ``floor`` and -1."""
+        """Returns each row's ``k`` best logits above its ``floor`` and their
+        columns, ties to the lower column, padded with ``floor`` and -1."""
         best = floor[:, None].repeat(1, k)
         index = torch.full_like(best, -1, dtype=torch.long)
         bound, room = self.below_top(rows, k), 2 * k + 64

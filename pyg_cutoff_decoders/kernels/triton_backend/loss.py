@@ -102,7 +102,7 @@ def _sweep(
 
 
 def _needs_twin(x: Tensor) -> bool:
-    """Whether the sweep is in float64, or must not use atomics."""
+    """Returns whether the sweep is in float64, or must not use atomics."""
     ordered = torch.are_deterministic_algorithms_enabled()
     return ordered or x.dtype == torch.float64
 

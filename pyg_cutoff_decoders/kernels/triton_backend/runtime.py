@@ -13,7 +13,7 @@ OPTIONS = {} if torch.version.hip else {'maxnreg': 255}
 
 
 def kernel(*aligned: str) -> Callable[[Any], Any]:
-    """``triton.jit``, specialised on the ``aligned`` pointers alone.
+    """Applies ``triton.jit``, specialised on the ``aligned`` pointers alone.
 
     Otherwise each size that is 1 or a multiple of 16, and each slice that
     starts at an odd place, would compile the kernel again.

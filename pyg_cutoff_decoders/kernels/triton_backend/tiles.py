@@ -22,12 +22,13 @@ _NEVER = tl.constexpr(1 << 62)
 
 
 def padded(x: Tensor) -> Tensor:
-    """A factor whose width is a whole number of ``DEPTH``."""
+    """Pads the width of a factor to a multiple of ``DEPTH``."""
     return pad(x, [0, -x.size(1) % DEPTH.value]).contiguous()
 
 
 def grid(n: int, m: int) -> tuple[int, int]:
-    """The runs of rows, and the splits, for ``n`` rows and ``m`` columns."""
+    """Returns the launch grid for ``n`` rows and ``m`` columns: the number of
+    blocks of rows, and the number of splits of the columns."""
     runs = triton.cdiv(n, ROWS.value)
     most = triton.cdiv(m, 2 * COLUMNS.value)
     return runs, max(1, min(triton.cdiv(_PROGRAMS, max(1, runs)), most))
