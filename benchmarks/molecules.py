@@ -4,14 +4,20 @@ import gzip
 import json
 import time
 import warnings
+from statistics import mean
 
 import torch
 import torch.nn.functional as F
+from scipy.sparse.csgraph import connected_components
 from torch_geometric.data import Batch, Data
 from torch_geometric.datasets import TUDataset
 from torch_geometric.loader import DataLoader
 from torch_geometric.nn import GAE, InnerProductDecoder
-from torch_geometric.utils import to_dense_adj, to_undirected
+from torch_geometric.utils import (
+    to_dense_adj,
+    to_scipy_sparse_matrix,
+    to_undirected,
+)
 
 from examples import molecules as example
 from pyg_cutoff_decoders import (
@@ -20,6 +26,7 @@ from pyg_cutoff_decoders import (
     GraphiteDecoder,
     MultiPivotDecoder,
     bounds,
+    decode_edges,
     reconstruction_report,
 )
 from pyg_cutoff_decoders.models import ResidualEncoder, train_reconstruction
@@ -117,6 +124,26 @@ def bond_types(root, decoder, seed):
     return {'edges': share(exact), 'edges and bond types': share(with_bonds)}
 
 
+def from_prior(root, decoder, seed):
+    """Draws a graph of each test molecule's size from a VGAE's prior."""
+    torch.manual_seed(seed)
+    train, test = ([*map(example.prepare, x)] for x in split(root, 'NCI')[:2])
+    model = example.fit(DECODERS[decoder](), train, 5000, variational=True)
+    threshold = example.best_threshold(model, train) if decoder in TUNED else 0
+
+    def plausible(edges, n):
+        graph = to_scipy_sparse_matrix(edges, num_nodes=n)
+        return connected_components(graph)[0] == 1 and graph.sum(0).max() <= 4
+
+    real, drawn = [], []
+    for data in test:
+        z = torch.randn(data.num_nodes, 16)
+        edges = decode_edges(model.decoder, z, logit_threshold=threshold)
+        real.append(bool(plausible(data.edge_index, len(z))))
+        drawn.append(bool(plausible(edges, len(z))))
+    return {'real': mean(real), 'drawn': mean(drawn)}
+
+
 def table(args, function, columns, usual, **fixed):
     """Runs each decoder with each seed, and prints a row for each decoder."""
     decoders = args.decoders or usual
@@ -157,6 +184,11 @@ def bonds(args):
     table(args, bond_types, columns, ['stock', 'cutoff'])
 
 
+def prior(args):
+    """The share that is connected, with at most four neighbours an atom."""
+    table(args, from_prior, ['real', 'drawn'], ['stock', 'cutoff'])
+
+
 def proteins(args):
     usual, columns = ['stock', 'cutoff'], ['all', 'large', 'F1 all', 'seconds']
     table(args, autoencode, columns, usual, name='PROTEINS', positions=True)
@@ -165,7 +197,7 @@ def proteins(args):
 if __name__ == '__main__':
     parts = {
         f.__name__: f
-        for f in (nci, without_positions, laplacian, bonds, proteins)
+        for f in (nci, without_positions, laplacian, bonds, prior, proteins)
     }
     parser = arguments(__doc__, parts)
     parser.add_argument('--seeds', type=int, default=3)

@@ -117,7 +117,7 @@ def communities(n, count):
 def million(args):
     n = 1_000_000
     index = communities(n, 12_400_000)  # About a fifth of them are repeats.
-    test, more, train = index.tensor_split([500, 1500], dim=1)
+    test, more, train = index.tensor_split([2000, 3000], dim=1)
     graph, start = EdgeSet(train, n, directed=False), time.perf_counter()
     predictor = fit_links(graph, time_limit=args.seconds)
     took = time.perf_counter() - start

@@ -2,9 +2,12 @@
 
 import math
 from functools import partial
+from statistics import mean
 
 import networkx as nx
 import torch
+from sklearn.cluster import KMeans
+from sklearn.metrics import normalized_mutual_info_score
 from torch.optim import SGD, Adam, AdamW
 from torch_geometric import seed_everything
 from torch_geometric.nn import GAE, GCN
@@ -15,6 +18,7 @@ from examples import link_prediction as example
 from pyg_cutoff_decoders import (
     CutoffDecoder,
     all_pairs_loss,
+    decode_edges,
     reconstruction_report,
 )
 
@@ -139,6 +143,36 @@ def calibration(args):
         )
 
 
+def whole_graph(root, dataset, decoder, seed):
+    seed_everything(seed)
+    data = load(root, dataset)
+    encoder = example.Encoder(data.num_features, 16, False)
+    model = GAE(encoder, example.DECODERS[decoder](16))
+    optimizer = Adam(model.parameters(), lr=0.01)
+    for _ in range(400):
+        optimizer.zero_grad()
+        z = model.encode(data.x, data.edge_index)
+        model.recon_loss(z, data.edge_index).backward()
+        optimizer.step()
+    z = model.encode(data.x, data.edge_index).detach()
+    clusters = KMeans(len(data.y.unique()), n_init=10, random_state=seed)
+    return {
+        'edges': decode_edges(model.decoder, z).size(1) // 2,
+        'nmi': normalized_mutual_info_score(data.y, clusters.fit_predict(z)),
+    }
+
+
+def decoded(args):
+    """The pairs with a logit above zero, and how well `z` clusters."""
+    header('Graph', 'Decoder', 'Decoded edges', 'NMI')
+    for job in product(dataset=['Cora', 'CiteSeer'], decoder=PAIR):
+        jobs = [job | {'seed': seed} for seed in range(3)]
+        found = run_jobs(args, whole_graph, jobs)
+        edges = round(mean(select(found, 'edges')))
+        row(*job.values(), edges, spread(select(found, 'nmi')))
+
+
 if __name__ == '__main__':
-    parts = {f.__name__: f for f in (settings, grid, optimizers, calibration)}
+    every = settings, grid, optimizers, calibration, decoded
+    parts = {f.__name__: f for f in every}
     run_parts(arguments(__doc__, parts), parts)
