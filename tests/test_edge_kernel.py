@@ -244,3 +244,16 @@ def test_recon_loss_keeps_its_gradient(target, name, logit, dtype):
     slopes = torch.autograd.grad(loss, z)[0][1::2, 0].tolist()
     tolerance = max(1e-6, TOLERANCE[dtype])
     assert slopes == pytest.approx([-1, 1], abs=tolerance)
+
+
+@pytest.mark.parametrize('dense', [False, True])
+@pytest.mark.parametrize('dtype', [torch.float16, torch.bfloat16], ids=str)
+def test_a_pair_that_is_right_is_pushed_no_further(device, dtype, dense):
+    decoder = make('cutoff', 'auto', device)
+    z = torch.zeros(4, 10, device=device, dtype=dtype)
+    z[:, 0] = z.new_tensor([1, 20, 1, -20])
+    index = torch.tensor([[0, 2], [1, 3]], device=device)
+    z.requires_grad_()
+    p = decoder.forward_all(z)[tuple(index)] if dense else decoder(z, index)
+    (grad,) = torch.autograd.grad(-p[0].log() - (1 - p[1]).log(), z)
+    assert grad.abs().max() < 1e-6

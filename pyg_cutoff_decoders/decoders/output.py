@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..kernels.torch_backend.edge import probabilities
+from ..ops.backend import is_transformed
 from ..ops.factors import full_dtype
 
 
@@ -31,11 +32,43 @@ def edge_dtype(z: Tensor) -> torch.dtype:
     return _real_dtype(z)
 
 
+class _Settle(torch.autograd.Function):
+    """Lets the gradient of a pair that is already right go to zero.
+
+    A half-precision probability stops short of 0 and 1. A loss would therefore
+    keep pushing its logit outward, however large that had become.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, p: Tensor, logits: Tensor) -> Tensor:
+        ctx.save_for_backward(p, logits)
+        return p.clone()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        p, logits = (x.detach().float() for x in ctx.saved_tensors)
+        to_one, to_zero = (-logits).sigmoid() / (1 - p), logits.sigmoid() / p
+        share = to_one.where(grad < 0, to_zero).nan_to_num(1).clamp(max=1)
+        return (grad * share).to(grad.dtype), None
+
+
+def _is_half(dtype: torch.dtype) -> bool:
+    return dtype == torch.float16 or dtype == torch.bfloat16
+
+
+def _probabilities(logits: Tensor, dtype: torch.dtype) -> Tensor:
+    p = probabilities(logits, dtype)
+    if not torch.jit.is_scripting():
+        if _is_half(dtype) and p.requires_grad and not is_transformed(p):
+            return _Settle.apply(p, logits.detach())
+    return p
+
+
 def edge_output(logits: Tensor, z: Tensor, sigmoid: bool) -> Tensor:
     if not torch.jit.is_scripting():
         _check_sigmoid(sigmoid)
     dtype = edge_dtype(z)
-    return probabilities(logits, dtype) if sigmoid else logits.to(dtype)
+    return _probabilities(logits, dtype) if sigmoid else logits.to(dtype)
 
 
 def dense_output(
@@ -48,7 +81,7 @@ def dense_output(
     dtype = _real_dtype(z) if logits.dtype == left.dtype else logits.dtype
     if added is not None:
         logits = logits + added
-    if sigmoid and (dtype == torch.float16 or dtype == torch.bfloat16):
-        return probabilities(logits.float(), dtype)
+    if sigmoid and _is_half(dtype):
+        return _probabilities(logits.float(), dtype)
     # The plain sigmoid, as `probabilities` holds several such matrices.
     return (torch.sigmoid(logits) if sigmoid else logits).to(dtype)
