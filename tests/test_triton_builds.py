@@ -45,7 +45,7 @@ def test_no_kernel_is_left_out(launches):
     assert defined and defined == {launch[0] for launch in launches}
 
 
-@pytest.mark.parametrize('capability', [75, 80, 90])
+@pytest.mark.parametrize('capability', [75, 80, 86, 90])
 def test_launches_build_without_spills(launches, capability):
     launches = gpu_builds.launched_on(launches, capability)
     built = gpu_builds.build(launches, capability)

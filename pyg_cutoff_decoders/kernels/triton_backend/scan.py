@@ -131,7 +131,6 @@ def _scan(
     mine = i * tl.num_programs(1) + tl.program_id(1)
     first, limit, begin, end = own_share(start, stop, i, i < n)
     cursor, last = seek(skip_start, skip_stop, skip, i, i < n, first)
-    scale = tl.load(scales + i, mask=i < n, other=0.0)
     if add_value is not None:
         entry, _ = seek(add_start, add_stop, add_column, i, i < n, first)
     if MODE == PEAKS:
@@ -153,6 +152,8 @@ def _scan(
             rough_left, rough_right, i, i < n, j, j < limit, depths * DEPTH,
             'ieee',
         )  # fmt: skip
+        # Loaded for each tile: held throughout, it spills on sm_86.
+        scale = tl.load(scales + i, mask=i < n, other=0.0)
         if add_value is not None:
             entries = tl.load(add_stop + i, mask=i < n, other=0)
             listed = _listed_bits(add_column, entry, entries, first)
