@@ -352,6 +352,21 @@ def test_a_directed_graph_stays_directed():
     assert not PathDecoder(graph, directed=False).directed
 
 
+@pytest.mark.parametrize(
+    'index, num_nodes, expected',
+    [
+        ([[0, 1, 2], [1, 0, 2]], 3, 'all'),
+        ([[0, 0, 2], [1, 1, 2]], 3, 'none'),
+        ([[0, 1, 1], [1, 0, 2]], 3, 'some'),
+        ([[1], [1]], 3, 'none'),
+        ([[], []], 3, 'none'),
+        ([[0, 1], [1, 0]], (2, 2), 'none'),
+    ],
+)
+def test_reciprocity(index, num_nodes, expected):
+    assert EdgeSet(index, num_nodes).reciprocity() == expected
+
+
 def test_two_numberings_are_refused():
     train = nx.path_graph('abcde')
     decoder, held = PathDecoder(train, heuristic='jaccard'), nx.Graph(['ec'])

@@ -14,7 +14,13 @@ from hypothesis import strategies as st
 from torch_geometric import EdgeIndex
 from torch_geometric.data import Data, HeteroData
 
-from pyg_cutoff_decoders import GraphEmbedding, decode_edges, embed, graphs
+from pyg_cutoff_decoders import (
+    EdgeSet,
+    GraphEmbedding,
+    decode_edges,
+    embed,
+    graphs,
+)
 from pyg_cutoff_decoders.embedding import embed as entry
 from pyg_cutoff_decoders.embedding import large, search, solver
 from pyg_cutoff_decoders.embedding.problem import Point, Problem
@@ -24,6 +30,10 @@ from pyg_cutoff_decoders.ops import lbfgs
 def edges_of(graph):
     pairs = list(nx.convert_node_labels_to_integers(graph).edges)
     return torch.tensor(pairs, dtype=torch.long).view(-1, 2).T
+
+
+# Six arcs, of which two are each other's reverse.
+MIXED = torch.tensor([[0, 1, 1, 2, 3, 4], [1, 0, 2, 3, 4, 5]])
 
 
 def check(e, edges):
@@ -207,11 +217,16 @@ def test_graphs_as_people_hold_them(form):
         (torch.ones(2, 3).to_sparse(), {}, ValueError, 'square'),
         (HeteroData(), {}, ValueError, 'No edges'),
         (nx.DiGraph([(0, 1), (1, 2)]), {}, ValueError, 'to_undirected'),
+        (Data(edge_index=MIXED), {}, ValueError, 'only some.*to_undirected'),
     ],
 )
 def test_bad_input(graph, options, error, message):
     with pytest.raises(error, match=message):
         embed(graph, **options)
+
+
+def test_a_graph_that_says_it_is_undirected_may_list_some_reverses():
+    check(embed(EdgeSet(MIXED, directed=False), channels=4), MIXED)
 
 
 def test_progress(capsys):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import torch
 from torch import Tensor
@@ -450,6 +450,24 @@ class EdgeSet:
         """
         i, j = self.edge_index
         return contains(self.pair_keys(False), encode(j, i, self.shape[1]))
+
+    def reciprocity(self) -> Literal['all', 'none', 'some']:
+        """Returns how many of the edges are listed in reverse too, whatever
+        direction the graph states. Loops do not count, so a graph without
+        other edges gives ``'none'``, as does a bipartite one.
+
+        A graph that states no direction is undirected if this is ``'all'``.
+        If it is ``'some'``, the graph must not be taken as undirected.
+
+        :meta private:
+        """
+        if self.bipartite:
+            return 'none'
+        i, j = self.edge_index
+        answered = self.has_reverse()[i != j]
+        if not answered.any():
+            return 'none'
+        return 'all' if answered.all() else 'some'
 
     def is_undirected(self) -> bool:
         """Returns whether the graph says that it is undirected, or else has

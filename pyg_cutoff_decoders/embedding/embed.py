@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from ..edges.edge_set import as_edge_set
+from ..edges.edge_set import EdgeSet, as_edge_set
 from ..edges.keys import sort_
 from ..edges.undirected import read_graph
 from ..inputs.checks import check_count, check_number, check_width
@@ -49,7 +49,8 @@ def embed(
         edge_index (torch.Tensor or Data): The graph, as edges of shape
             :obj:`[2, E]`, a sparse matrix or a
             :class:`~torch_geometric.data.Data`. Each edge stands for both
-            directions. A graph that says it is directed is refused.
+            directions. A graph that says it is directed is refused, and so is
+            one that does not say and lists only some edges in reverse too.
         num_nodes (int, optional): The number of nodes. (default: what the
             graph states, or its largest index plus one)
         channels (int, optional): The width of the result. If set to
@@ -71,13 +72,7 @@ def embed(
         channels = check_width(channels, 'channels')
     seed = check_count(seed, 'seed', 0)
     edges, n = read_graph(edge_index, num_nodes)
-    if as_edge_set(edge_index, 'edge_index').directed:
-        raise ValueError(
-            f"'edge_index' must be undirected, as an embedding cannot tell an "
-            f'arc from its reverse (got a directed '
-            f"'{type(edge_index).__name__}'); pass 'graph.to_undirected()', "
-            f"or 'EdgeSet(graph, directed=False)'"
-        )
+    _check_undirected(as_edge_set(edge_index, 'edge_index'))
     if n * (channels or 1) > MAX_VALUES:
         raise ValueError(
             f"'channels' times the {n:,} nodes must be at most "
@@ -143,6 +138,20 @@ def embed(
     if reason and last is not None:
         vars(result)['_pending'] = spread(last, last.width), last.sign
     return result
+
+
+def _check_undirected(graph: EdgeSet) -> None:
+    if graph.directed:
+        got = 'a directed graph'
+    elif graph.directed is None and graph.reciprocity() == 'some':
+        got = 'a graph in which only some edges have their reverse'
+    else:
+        return
+    raise ValueError(
+        f"'edge_index' must be undirected, as an embedding cannot tell an arc "
+        f"from its reverse (got {got}); call 'to_undirected' of PyG or "
+        f"NetworkX on it, or pass 'EdgeSet(graph, directed=False)'"
+    )
 
 
 def _check_start(start: Any, n: int) -> None:
