@@ -14,7 +14,8 @@ from pyg_cutoff_decoders.kernels.numba_backend.runtime import kernel
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.setattr(numba.config, 'CACHE_DIR', str(tmp_path))
-    return tmp_path
+    yield tmp_path
+    cache._fingerprint.cache_clear()
 
 
 def successor(x):
@@ -43,17 +44,41 @@ def test_a_damaged_file_is_replaced(folder, damage):
     assert [from_disk(), from_disk()] == [False, True]
 
 
-@pytest.mark.parametrize('name', ['simd.py', 'tiles.py', 'pairs.py'])
-def test_an_edited_helper_is_noticed(name, monkeypatch):
-    assert [from_disk(), from_disk()] == [False, True]
+def edit(name, monkeypatch):
+    """Makes the files of that name read as if they had one more comment."""
     read = Path.read_bytes
     monkeypatch.setattr(
         Path,
         'read_bytes',
         lambda path: read(path) + b'#' * (path.name == name),
     )
-    monkeypatch.setattr(cache, '_FINGERPRINT', cache._fingerprint())
+    cache._fingerprint.cache_clear()
+
+
+def test_an_edited_kernel_is_compiled_again(monkeypatch):
     assert [from_disk(), from_disk()] == [False, True]
+    edit(Path(__file__).name, monkeypatch)
+    assert [from_disk(), from_disk()] == [False, True]
+
+
+@pytest.mark.parametrize(
+    'module, edited, is_stale',
+    [
+        ('loss.py', 'simd.py', True),
+        ('loss.py', 'pairs.py', True),
+        ('loss.py', 'cache.py', True),  # Through `runtime.py`.
+        ('loss.py', 'scan.py', False),
+        ('edge.py', 'copies.py', True),
+        ('edge.py', 'tiles.py', False),
+    ],
+)
+def test_only_an_edit_of_what_is_imported_counts(
+    module, edited, is_stale, monkeypatch
+):
+    source = Path(cache.__file__).with_name(module)
+    before = cache._fingerprint(source)
+    edit(edited, monkeypatch)
+    assert (cache._fingerprint(source) != before) == is_stale
 
 
 def test_a_full_disk(folder, monkeypatch):

@@ -83,9 +83,9 @@ def _warn(name: str, device: torch.device, cause: str) -> None:
     if (name, device) not in _warned:
         _warned.add((name, device))
         warn(
-            f"The '{name}' kernel cannot run on '{device}', so plain torch "
-            f"takes over, which is slower; backend='torch' avoids this "
-            f'warning. The cause: {cause}',
+            f"Plain torch takes over, which is slower, as the '{name}' kernel "
+            f"cannot run on '{device}'; backend='torch' avoids this warning. "
+            f'The cause: {cause}',
             RuntimeWarning,
         )
 

@@ -3,7 +3,9 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numba
 import numpy as np
@@ -12,22 +14,25 @@ from torch.utils.dlpack import to_dlpack
 
 from .cache import KernelCache
 
+_jit = partial(numba.njit, error_model='numpy', no_cfunc_wrapper=True)
 #: A part of a kernel, which is compiled into each place that calls it. It
 #: cannot allocate, and so counts no references, which threads contend for.
-inline = numba.njit(
-    forceinline=True, error_model='numpy', no_cpython_wrapper=True, _nrt=False
-)
+inline = _jit(forceinline=True, no_cpython_wrapper=True, _nrt=False)
 #: The same for a large part, which is compiled once and called.
-routine = numba.njit(error_model='numpy', no_cpython_wrapper=True, _nrt=False)
+routine = _jit(no_cpython_wrapper=True, _nrt=False)
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any], allocates: bool = True) -> Any:
     """Compiles on first call, for threads, and keeps the result on disk."""
-    compiled = numba.njit(nogil=True, error_model='numpy')(function)
-    # This raises where neither the package nor the home is writable.
-    with contextlib.suppress(RuntimeError):
+    compiled = _jit(function, nogil=True, _nrt=allocates)
+    # This raises where no folder is writable, or the source is in an archive.
+    with contextlib.suppress(RuntimeError, OSError):
         compiled._cache = KernelCache(function)
     return compiled
+
+
+#: A kernel that cannot allocate, and so is quicker to compile and to call.
+in_place = partial(kernel, allocates=False)
 
 
 def arrays(tensors: Iterable[torch.Tensor]) -> tuple[np.ndarray, ...]:
@@ -35,7 +40,8 @@ def arrays(tensors: Iterable[torch.Tensor]) -> tuple[np.ndarray, ...]:
     return tuple(x.contiguous().numpy(force=True) for x in tensors)
 
 
-class _Capsule(NamedTuple):
+@dataclass  # NumPy before 2.1 would unpack a named tuple into arguments.
+class _Capsule:
     tensor: torch.Tensor
 
     def __dlpack__(self, **_: Any) -> Any:
