@@ -1,6 +1,11 @@
-"""Logits of listed pairs, on the CPU."""
+"""Logits of listed pairs, on the CPU.
+
+A user's first step waits for these kernels to compile. So they are plain
+loops: one assignment to a slice would cost Numba seconds.
+"""
 
 import math
+from collections.abc import Sized
 from functools import reduce
 from typing import Any
 
@@ -11,7 +16,7 @@ from torch import Tensor
 
 from ..copies import BIAS_COPIES, COPIES, OFFSET, SHARPNESS, SLOPE
 from ..torch_backend.edge import EPS, probabilities_
-from .runtime import as_gradient, inline, kernel, view, zeros
+from .runtime import as_gradient, in_place, inline, view, zeros
 from .simd import fma, load, prefetch, splat, store, to_double, total
 from .threads import num_parts, run, share
 
@@ -36,16 +41,15 @@ def _length(squares: Any, rows: ndarray, i: int) -> float:
     return length
 
 
-@kernel
-def _lengths(rows: ndarray) -> ndarray:
-    out, width = np.empty(len(rows), rows.dtype), rows.shape[1]
-    for i in range(len(rows)):
+@in_place
+def _lengths(rows: ndarray, out: ndarray) -> None:
+    width = rows.shape[1]
+    for i in range(len(out)):
         aa = splat(rows, 0, LANES)
         for k in range(0, width, LANES):
             a = load(rows, i * width + k, width - k, LANES)
             aa = fma(a, a, aa)
         out[i] = _length(aa, rows, i)
-    return out
 
 
 def _lengths_ahead(rows: ndarray, uses: int) -> ndarray:
@@ -54,12 +58,14 @@ def _lengths_ahead(rows: ndarray, uses: int) -> ndarray:
     are the same either way."""
     if uses < 2 * len(rows) or rows.nbytes > CACHED:
         return np.empty(0, rows.dtype)
-    return _lengths(rows)
+    out = np.empty(len(rows), rows.dtype)
+    _lengths(rows, out)
+    return out
 
 
-@inline
-def _score_rows(
-    whole: int,
+@in_place
+def _score(
+    whole: Sized,
     left: ndarray,
     right: ndarray,
     weight: ndarray,
@@ -87,9 +93,9 @@ def _score_rows(
         soon = np.uint64(min(e + AHEAD, stop - 1))
         next_i, next_j = index[0, soon] * width, index[1, soon] * width
         dot = aa = bb = splat(left, 0, LANES)
-        for block in range(whole + 1):
+        for block in range(len(whole) + 1):
             k = block * LANES
-            rest = LANES if block < whole else width - k
+            rest = LANES if block < len(whole) else width - k
             prefetch(left, next_i + k)
             prefetch(right, next_j + k)
             a = load(left, i * width + k, rest, LANES)
@@ -110,9 +116,9 @@ def _score_rows(
     return True
 
 
-@inline
-def _collect_rows(
-    whole: int,
+@in_place
+def _collect(
+    whole: Sized,
     mine: ndarray,
     grad: ndarray,
     own: ndarray,
@@ -152,9 +158,9 @@ def _collect_rows(
                 aa = splat(source, 0, LANES)
             next_i, next_j = mine[t + AHEAD, 0], mine[t + AHEAD, 1]
             scale, bb = splat(source, g, LANES), splat(source, 0, LANES)
-            for block in range(whole + 1):
+            for block in range(len(whole) + 1):
                 k = block * LANES
-                rest = LANES if block < whole else width - k
+                rest = LANES if block < len(whole) else width - k
                 prefetch(sums, next_i * width + k)
                 prefetch(source, next_j * width + k)
                 b = load(source, j * width + k, rest, LANES)
@@ -186,36 +192,7 @@ def _collect_rows(
             tally[np.uint64(i), 1] = 1
 
 
-# `whole` counts the vectors of a row before its last. As a constant it unrolls
-# the inner loops, which pays most on narrow rows.
-@kernel
-def _score(whole: int, args: Any) -> Any:
-    if whole == 0:
-        return _score_rows(0, *args)
-    if whole == 1:
-        return _score_rows(1, *args)
-    if whole == 3:
-        return _score_rows(3, *args)
-    if whole == 4:
-        return _score_rows(4, *args)
-    return _score_rows(whole, *args)
-
-
-@kernel
-def _collect(whole: int, args: Any) -> Any:
-    mine = np.empty((BLOCK + AHEAD, 3), np.int64)
-    if whole == 0:
-        return _collect_rows(0, mine, *args)
-    if whole == 1:
-        return _collect_rows(1, mine, *args)
-    if whole == 3:
-        return _collect_rows(3, mine, *args)
-    if whole == 4:
-        return _collect_rows(4, mine, *args)
-    return _collect_rows(whole, mine, *args)
-
-
-@kernel
+@in_place
 def _finish(
     rows: ndarray,
     weight: ndarray,
@@ -262,16 +239,21 @@ def _softplus(x: float) -> float:
     return max(x, 0.0) + math.log1p(math.exp(-abs(x)))
 
 
-@kernel
+@in_place
 def _from_copies(
     start: ndarray, weights: Any, cones: Any, biases: Any, values: ndarray
 ) -> None:
-    values[:-1], values[-1] = start, 0
+    for k in range(len(start)):
+        values[k] = start[k]
+    values[-1] = 0
     if weights is not None:
         for k in range(weights.shape[1]):
-            values[k] += weights[:, k].sum() / COPIES
+            summed = 0.0
+            for copy in range(COPIES):
+                summed += weights[copy, k]
+            values[k] += summed / COPIES
     if cones is not None:
-        values[-3] += cones.sum() / COPIES
+        values[-3] += _sum(cones) / COPIES
     if biases is not None:
         values[-1] = mean = _sum(biases[1:]) / (BIAS_COPIES - 1)
         ramp = _softplus(SHARPNESS * mean - OFFSET)
@@ -279,29 +261,40 @@ def _from_copies(
         values[-2] += biases[0] / 2 + ramp * (SLOPE / SHARPNESS)
 
 
-@kernel
-def _to_copies(totals: ndarray, grad: ndarray, values: ndarray) -> Any:
-    weights = np.empty((COPIES, len(totals) - 1), totals.dtype)
+@in_place
+def _to_copies(
+    totals: ndarray,
+    grad: ndarray,
+    values: ndarray,
+    weights: ndarray,
+    cones: ndarray,
+    biases: ndarray,
+) -> None:
     for copy in range(COPIES):
-        for k in range(len(totals) - 1):
+        cones[copy] = totals[-1] / COPIES
+        for k in range(weights.shape[1]):
             weights[copy, k] = totals[k] / COPIES
     slope = SLOPE / (1 + math.exp(OFFSET - SHARPNESS * values[-1]))
     slope += SLOPE / (1 + math.exp(OFFSET + SHARPNESS * values[-1]))
     to_bias = _sum(grad)
-    share = to_bias * slope / (BIAS_COPIES - 1)
-    biases = np.full(BIAS_COPIES, share, totals.dtype)
     biases[0] = to_bias / 2
-    return weights, np.full(COPIES, totals[-1] / COPIES, totals.dtype), biases
+    for copy in range(1, len(biases)):
+        biases[copy] = to_bias * slope / (BIAS_COPIES - 1)
 
 
-@kernel
-def _to_logits(grad: ndarray, p: ndarray) -> ndarray:
+@in_place
+def _to_logits(grad: ndarray, p: ndarray, out: ndarray) -> None:
     one, eps = p.dtype.type(1), p.dtype.type(EPS)
-    return grad * (p * (one - p) + eps)
+    for e in range(len(out)):
+        out[e] = grad[e] * (p[e] * (one - p[e]) + eps)
 
 
-def _whole(width: int) -> int:
-    return (width - 1) // LANES
+def _whole(width: int) -> Sized:
+    """Returns an item for each vector of a row before its last. A tuple's
+    length is a constant to Numba, which then unrolls the inner loops. That
+    pays on narrow rows, and costs a compilation for each length."""
+    count = (width - 1) // LANES
+    return (0,) * count if count in (0, 1, 3, 4) else np.empty(max(count, 0))
 
 
 def _unpack(weight: Any, cone: Any, values: Any) -> tuple[ndarray, ndarray]:
@@ -342,7 +335,7 @@ def forward(
     parts = num_parts(count * max(LANES, width), GRAIN)
 
     def task(p: int) -> bool:
-        return _score(_whole(width), (*args, *share(count, p, parts)))
+        return _score(_whole(width), *args, *share(count, p, parts))
 
     if not all(run(task, parts)):
         raise IndexError('index out of range')
@@ -363,7 +356,9 @@ def backward(
 ) -> list[Any]:
     """See :func:`..torch_backend.edge.backward`."""
     g = grad.numpy(force=True)
-    g = g if p is None else _to_logits(g, p.numpy(force=True))
+    if p is not None:
+        g = np.empty_like(g)
+        _to_logits(grad.numpy(force=True), p.numpy(force=True), g)
     a, b, values = view(left), view(right), view(values)
     w, cones = _unpack(weight, cone, values)
     ends = index.numpy()
@@ -388,16 +383,14 @@ def backward(
 
     def task(part: int) -> ndarray:
         totals = np.zeros(width + 1)
+        scratch = _whole(width), np.empty((BLOCK + AHEAD, 3), np.int64)
         by_type = np.zeros((len(w), width + 1), w.dtype) if types else totals
         for (rows, walks), *buffers in zip(sides, grads, tallies, strict=True):
             owned = share(len(rows), part, parts)
             for end in walks:
                 mine = by_type if end[0] is row else by_type[:0]
                 typed = (*types, w, cones, rows, mine) if types else None
-                _collect(
-                    _whole(width),
-                    (g, *end, typed, has_cone, *buffers, *owned),
-                )
+                _collect(*scratch, g, *end, typed, has_cone, *buffers, *owned)
             _finish(rows, *common, *buffers, totals, *owned)
         # Each edge is in `totals` from both of its ends.
         return by_type if types else totals / 2
@@ -407,6 +400,8 @@ def backward(
         rest = [totals[..., :-1].copy(), totals[..., -1].copy()]
         rest.append(np.array(g.sum()))
     else:
-        rest = _to_copies(totals, g, values)
+        shapes = (COPIES, width), (COPIES,), (BIAS_COPIES,)
+        rest = [np.empty(shape, w.dtype) for shape in shapes]
+        _to_copies(totals, g, values, *rest)
     to_right = None if b is None else as_gradient(grads[1])
     return [as_gradient(grads[0]), to_right, *map(as_gradient, rest)]
