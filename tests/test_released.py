@@ -1,7 +1,9 @@
 """What users stored with an earlier release opens whole, and scores alike."""
 
+import re
 from pathlib import Path
 
+import frozen
 import pytest
 import torch
 from cases import close
@@ -91,3 +93,33 @@ def test_predictor_of_version_2(kind):
         if isinstance(expected, dict):
             expected = pytest.approx(expected, abs=1e-4)
         assert found[key] == expected
+
+
+FROZEN = torch.load(DATA / '0.3.0' / 'answers.pt', weights_only=True)
+
+
+def same_answers(found, expected):
+    for when in 'before', 'after':
+        a, b = found[when], expected[when]
+        if isinstance(b, dict):
+            b = dict(b)
+            assert a.pop('evidence') == b.pop('evidence')
+        torch.testing.assert_close(a, b, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize('name', frozen.PREDICTORS)
+def test_every_model_of_version_2(name, tmp_path):
+    file = '_'.join(re.findall(r'\w+', name)) + '.pt'
+    predictor = LinkPredictor.load(DATA / '0.3.0' / file)
+    predictor.save(tmp_path / file)
+    for each in predictor, LinkPredictor.load(tmp_path / file):
+        found = frozen.predictor_answers(each, name)
+        same_answers(found, FROZEN['predictors'][name])
+
+
+@pytest.mark.parametrize('name', frozen.DECODERS)
+def test_every_checkpoint_of_a_counting_decoder(name):
+    decoder, expected = frozen.decoder(name, 30), FROZEN['decoders'][name]
+    assert list(decoder.state_dict()) == list(expected['state'])
+    decoder.load_state_dict(expected['state'], strict=True)
+    same_answers(frozen.decoder_answers(decoder, name), expected)
