@@ -10,6 +10,8 @@ from ...inputs.indices import read_types
 
 def checked_types(edge_type: object, count: int, num_relations: int) -> Tensor:
     """Returns the relations of ``count`` triples, on the CPU."""
+    if isinstance(edge_type, Tensor):
+        edge_type = edge_type.cpu()
     types = read_types(edge_type, 'edge_type', count, torch.device('cpu'))
     check_range(types, 'edge_type', num_relations, noun='relations')
     return types
