@@ -5,6 +5,7 @@ A *condition* is the relation or the time of a pair or a row, if it has one.
 """
 
 import inspect
+import math
 from typing import Any, Protocol
 
 import torch
@@ -21,6 +22,9 @@ from .stock import as_factor_decoder, has_factors
 
 # The pairs that a callable gets at once. Its hidden layers then stay small.
 _CHUNK = 1 << 14
+_CPU = torch.device('cpu')
+# The ranges of probabilities, of percentages and of log-probabilities.
+_SQUASHED = (0, 1), (0, 100), (-math.inf, 0)
 
 
 class Scores(Protocol):
@@ -55,10 +59,13 @@ def resolve(decoder: Any) -> Any:
     return decoder
 
 
-def open_scores(decoder: Any, z: Any, batch: Any = None) -> Scores:
-    """Returns the scores of a decoder that holds no graph."""
+def open_scores(
+    decoder: Any, z: Any, batch: Any = None, device: torch.device = _CPU
+) -> Scores:
+    """Returns the scores of a decoder that holds no graph. ``device`` is as in
+    :func:`home_of`."""
     if not has_factors(decoder):
-        return CallableScores(decoder, z)
+        return CallableScores(decoder, z, device)
     if isinstance(decoder, RelationalDecoder):
         return _RelationScores(decoder, z)
     return _FactorScores(as_factor_decoder(decoder), z, batch)
@@ -145,10 +152,16 @@ class Call:
 class CallableScores:
     """The scores of a callable whose factors are unknown."""
 
-    def __init__(self, decoder: Any, z: Any) -> None:
-        self.call, self.z = Call(decoder), z
-        self.home = home_of(z, decoder)
-        self._in_unit_range, self._saturated = True, False
+    def __init__(
+        self, decoder: Any, z: Any, device: torch.device = _CPU
+    ) -> None:
+        self.call = Call(decoder)
+        self.z = z
+        self.home = home_of(z, decoder, device)
+        # The ranges that hold all scores so far, each with whether scores have
+        # tied at its top.
+        self._tied = dict.fromkeys(_SQUASHED, False)
+        self._has_fractions = False
 
     def _scores(self, index: Tensor, condition: Tensor | None) -> Tensor:
         found = []
@@ -168,29 +181,39 @@ class CallableScores:
             )
         return scores.detach().to(index.device)
 
-    def _watch(self, scores: Tensor, query: Tensor) -> Tensor:
-        """Notes whether ``scores`` look like probabilities that have rounded
-        to 1 twice in one ``query``."""
-        if self._in_unit_range and len(scores) > 0:
-            low, high = scores.float().aminmax()
-            inside = scores.is_floating_point() and 0 <= low and high <= 1
-            self._in_unit_range = bool(inside)
-            if inside:
-                near = query[scores >= 1 - torch.finfo(scores.dtype).eps]
-                self._saturated |= len(near.unique()) < len(near)
+    def _watch(self, scores: Tensor, index: Tensor, query: Tensor) -> Tensor:
+        """Notes whether ``scores`` look like the output of a sigmoid that has
+        rounded to its top twice in one ``query``."""
+        if not scores.is_floating_point():
+            self._tied.clear()
+        for low, top in list(self._tied):
+            if ((scores < low) | (scores > top)).any():
+                del self._tied[low, top]
+                continue
+            self._has_fractions |= bool((scores != scores.round()).any())
+            at_top = scores >= top * (1 - torch.finfo(scores.dtype).eps)
+            near = query[at_top]
+            # A negated distance is rightly 0 between equal rows.
+            if top == 0 and len(near) > 1:
+                near = near[~_have_equal_rows(self.z, index[:, at_top])]
+            self._tied[low, top] |= len(near.unique()) < len(near)
         return scores.double()
 
     def check_logits(self) -> None:
-        """Raises if all scores so far look like saturated probabilities."""
-        if self._in_unit_range and self._saturated:
-            raise ValueError(
-                "'decoder' must return logits (got scores from 0 to 1, of "
-                'which several round to 1 and tie); leave out its sigmoid, '
-                'or double its scores if they are a true similarity'
-            )
+        """Raises if all scores so far look like a saturated sigmoid's."""
+        for (low, top), tied in self._tied.items():
+            # Whole numbers up to 0 or to 100 are counts, which may tie.
+            if tied and (top == 1 or self._has_fractions):
+                cure = 'double' if top else 'subtract 1 from'
+                raise ValueError(
+                    f"'decoder' must return logits (got scores from {low} to "
+                    f'{top}, of which several round to {top} and tie); leave '
+                    f'out its sigmoid, or {cure} its scores if they are a '
+                    f'true similarity'
+                )
 
     def listed(self, index: Tensor, condition: Tensor | None) -> Tensor:
-        return self._watch(self._scores(index, condition), 0 * index[0])
+        return self._watch(self._scores(index, condition), index, 0 * index[0])
 
     def rows(
         self,
@@ -204,16 +227,27 @@ class CallableScores:
         types = (
             None if condition is None else condition.to(query.device)[query]
         )
-        scores = self._watch(self._scores(index, types), query)
+        scores = self._watch(self._scores(index, types), index, query)
         return scores.new_zeros(needed.shape).masked_scatter_(needed, scores)
 
 
-def home_of(z: Any, decoder: Any) -> torch.device:
-    """Returns the device of a callable's ``z``, or else of its parameters."""
+def _have_equal_rows(z: Any, index: Tensor) -> Tensor:
+    """Returns whether the two ends of each pair have the same row of ``z``."""
+    if not isinstance(z, Tensor) or z.dim() != 2 or (index >= len(z)).any():
+        return torch.zeros_like(index[0], dtype=torch.bool)
+    group = z.detach().unique(dim=0, return_inverse=True)[1].to(index.device)
+    return group[index[0]] == group[index[1]]
+
+
+def home_of(z: Any, decoder: Any, device: torch.device = _CPU) -> torch.device:
+    """Returns the device of a callable's ``z``, or else of its parameters.
+
+    A lambda around a model that holds its own embeddings shows neither. It
+    gets its indices on ``device``, which is where its graph is.
+    """
     held = list(z.values()) if isinstance(z, dict) else z
     held = list(held) if isinstance(held, (tuple, list)) else [held]
     module = getattr(decoder, '__self__', decoder)
     if isinstance(module, Module):
         held += module.parameters()
-    devices = (x.device for x in held if isinstance(x, Tensor))
-    return next(devices, torch.device('cpu'))
+    return next((x.device for x in held if isinstance(x, Tensor)), device)

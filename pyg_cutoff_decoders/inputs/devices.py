@@ -1,6 +1,15 @@
-"""Devices that lack float64."""
+"""Which device does the work."""
+
+from collections.abc import Iterable
 
 import torch
+
+
+def device_of(tensors: Iterable[torch.Tensor]) -> torch.device:
+    """Returns the device of the first tensor that is not on the CPU, or else
+    the CPU."""
+    devices = (x.device for x in tensors if not x.is_cpu)
+    return next(devices, torch.device('cpu'))
 
 
 def has_float64(device: torch.device) -> bool:
