@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..kernels.torch_backend.edge import probabilities
+from ..kernels.torch_backend.edge import EPS, probabilities, probabilities_
 from ..ops.backend import is_transformed
 from ..ops.factors import full_dtype
 
@@ -52,6 +52,22 @@ class _Settle(torch.autograd.Function):
         return (grad * share).to(grad.dtype), None
 
 
+class _Sigmoid(torch.autograd.Function):
+    """Computes ``probabilities`` and its derivative, and holds nothing but
+    the result, where that function holds several tensors of its size."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor) -> Tensor:
+        p = probabilities_(logits.clone())
+        ctx.save_for_backward(p)
+        return p
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        (p,) = ctx.saved_tensors
+        return torch.ops.aten.sigmoid_backward(grad, p).add_(grad, alpha=EPS)
+
+
 def _is_half(dtype: torch.dtype) -> bool:
     return dtype == torch.float16 or dtype == torch.bfloat16
 
@@ -81,7 +97,11 @@ def dense_output(
     dtype = _real_dtype(z) if logits.dtype == left.dtype else logits.dtype
     if added is not None:
         logits = logits + added
-    if sigmoid and _is_half(dtype):
+    if not sigmoid:
+        return logits.to(dtype)
+    if _is_half(dtype):
         return _probabilities(logits.float(), dtype)
-    # The plain sigmoid, as `probabilities` holds several such matrices.
-    return (torch.sigmoid(logits) if sigmoid else logits).to(dtype)
+    if not torch.jit.is_scripting():
+        if not is_transformed(logits):
+            return _Sigmoid.apply(logits).to(dtype)
+    return probabilities(logits, dtype)
