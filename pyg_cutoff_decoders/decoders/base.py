@@ -142,6 +142,14 @@ class FactorDecoder(InnerProductDecoder):
                 f"decoder under it, as 'decoder.decoder'"
             )
 
+    @torch.jit.unused
+    def expect_odds(self, edges: Tensor, non_edges: Tensor) -> None:
+        r"""Takes note of the total weights that a loss gives to the edges and
+        to the non-edges of each graph.
+
+        :meta private:
+        """
+
     def forward(
         self, z: Embedding, edge_index: Tensor, sigmoid: bool = True
     ) -> Tensor:

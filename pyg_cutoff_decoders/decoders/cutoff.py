@@ -6,11 +6,7 @@ from torch.nn import Parameter
 from torch.nn.functional import pad
 
 from ..edges.undirected import read_graph
-from ..inputs.checks import (
-    check_count,
-    check_number,
-    check_width,
-)
+from ..inputs.checks import check_count, check_number, check_width
 from ..inputs.embeddings import Embedding
 from ..kernels.copies import BIAS_COPIES, COPIES, bias_as_copies, from_copies
 from ..ops.edge import dispatch, score_if_ready
@@ -20,6 +16,8 @@ from .read_only import read_only
 from .spectrum import negative_share
 
 _STORED = 'weight_copies', 'cone_copies', 'bias_copies'
+#: A bias cannot learn its way to log odds below this before an encoder dies.
+_FAR = -2.5
 
 
 class CutoffDecoder(FactorDecoder):
@@ -40,6 +38,10 @@ class CutoffDecoder(FactorDecoder):
     parameters, so an edit in place raises an error. Assign to them, as in
     :obj:`decoder.bias = -3.0`. That value is then the start, which
     :meth:`reset_parameters` restores and weight decay pulls toward.
+
+    :func:`all_pairs_loss` with a numeric :obj:`pos_weight` can need a bias far
+    below 0. If that loss takes the first step, and the bias was not assigned,
+    the bias then jumps to the log odds of an edge.
 
     Args:
         channels (int): The width of :obj:`z`.
@@ -70,6 +72,9 @@ class CutoffDecoder(FactorDecoder):
     factors_in_place = True
 
     start: Tensor
+    _bias_assigned = False
+    # Whether the last loss that stated its odds found the bias untrained.
+    _bias_waits = False
 
     def __init__(
         self,
@@ -142,6 +147,25 @@ class CutoffDecoder(FactorDecoder):
         for copies in self.parameters(recurse=False):
             torch.nn.init.zeros_(copies)
         self.start.copy_(self.start.new_tensor(self._start))
+        self._bias_waits = False
+
+    @torch.jit.unused
+    def expect_odds(self, edges: Tensor, non_edges: Tensor) -> None:
+        # While the bias is too high, nearly all pairs push `z` to zero, and
+        # Adam turns every ReLU of an encoder off within 15 steps. The jump
+        # waits for the first step, so that a loss alone changes no score.
+        copies = self.bias_copies
+        if self._bias_assigned or type(copies) is not Parameter:
+            return
+        if not (torch.is_grad_enabled() and copies.requires_grad):
+            return
+        waited = self._bias_waits
+        self._bias_waits = not copies.any()
+        if waited and not self._bias_waits and self.start[-1] == 0:
+            log_odds = float((edges.sum() / non_edges.sum()).log())
+            if -torch.inf < log_odds < _FAR:
+                # Another loss of this step may hold `start` for its backward.
+                self.start.data[-1] = log_odds
 
     def compute_factors(self, z: Tensor) -> Factors:
         weight, cone, bias = self._values()
@@ -226,6 +250,7 @@ class CutoffDecoder(FactorDecoder):
     @bias.setter
     def bias(self, value: Tensor | float) -> None:
         self._assign('bias', slice(-1, None), value)
+        self._bias_assigned = True
 
     def _scalar(self, value: Tensor | None) -> Tensor:
         return read_only(self.start.new_zeros(()) if value is None else value)
@@ -248,6 +273,7 @@ class CutoffDecoder(FactorDecoder):
     def _load_from_state_dict(
         self, state: dict[str, Any], prefix: str, metadata: Any, *args: Any
     ) -> None:
+        self._bias_waits = False
         if prefix + 'weight_start' in state:
             _upgrade(state, prefix)
         elif not any(key.startswith(prefix) for key in state):

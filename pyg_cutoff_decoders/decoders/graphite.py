@@ -1,3 +1,4 @@
+import torch
 from torch import Tensor
 from torch_geometric.nn import InnerProductDecoder
 
@@ -64,6 +65,10 @@ class GraphiteDecoder(FactorDecoder):
         self._check_whole(dst, None)
         refined = self.refinement._refined(src, None, batch)
         return self.decoder.pair_factors(refined, None, batch)
+
+    @torch.jit.unused
+    def expect_odds(self, edges: Tensor, non_edges: Tensor) -> None:
+        self.decoder.expect_odds(edges, non_edges)
 
     def forward(
         self,
