@@ -4,7 +4,7 @@ import networkx as nx
 import pytest
 import torch
 from cases import Largest, close, gradients
-from problems import GRID, problem
+from problems import GRID, KINDS, problem
 from torch_geometric.data import Batch, Data
 from torch_geometric.nn import InnerProductDecoder
 
@@ -31,12 +31,23 @@ def dense_target(p, weight):
     return (sums + sums.T) / (listed + listed.T).clamp(min=1)
 
 
-@pytest.mark.parametrize('name, kind', GRID)
+@pytest.mark.parametrize(
+    'name, kind, directed',
+    [(*case, None) for case in GRID]
+    + [('cutoff', kind, False) for kind in KINDS[:3]],
+)
 @pytest.mark.parametrize('weighted', [False, True])
 @pytest.mark.parametrize('dtype', [torch.float32, torch.float64], ids=str)
-def test_against_dense(name, kind, weighted, dtype, device, monkeypatch):
-    monkeypatch.setattr(squared, 'PIECE', 50)
+def test_against_dense(
+    name, kind, directed, weighted, dtype, device, monkeypatch
+):
+    monkeypatch.setattr(squared, 'PIECE', 500)
     p = problem(name, kind, device, dtype=dtype)
+    if directed is None:  # Only some of the random edges have their reverse.
+        p.unordered = False
+        p.adjacency = p.dense(p.edge_index)
+    else:
+        p.edge_index = torch.cat([p.edge_index, p.edge_index.flip(0)], dim=1)
     weight = torch.randn(p.edge_index.size(1)).to(p.logits)
     weight = weight if weighted else None
     errors = (dense_target(p, weight) - p.logits).square() * p.candidates
@@ -100,6 +111,54 @@ def test_an_undirected_edge_has_its_weight_once(name):
         EdgeSet(both[:, :3], edge_weight=[1, 2, -2], directed=False),
     ]:
         close(squared_loss(p.decoder, p.z, graph, reduction='node'), expected)
+
+
+@pytest.mark.parametrize(
+    'graph, expected, pairs',
+    [
+        (nx.DiGraph([(0, 1), (0, 2)]), [2, 0, 0], 6),
+        (EdgeSet([[0, 0], [1, 2]], directed=True), [2, 0, 0], 6),
+        (EdgeSet([[0, 0, 1], [1, 2, 0]], directed=False), [2, 1, 1], 3),
+        ([[0, 0, 1], [1, 2, 0]], [2, 1, 0], 6),
+        ([[0, 0, 1], [1, 2, 1]], [2, 1, 1], 3),
+        ([[0, 0, 1, 2], [1, 2, 0, 0]], [2, 1, 1], 3),
+        (
+            Data(
+                edge_index=torch.tensor([[0, 0], [1, 2]]),
+                edge_weight=torch.tensor([2.0, 3]),
+            ),
+            [13, 4, 9],
+            3,
+        ),
+        (
+            Data(
+                edge_index=torch.tensor([[0, 0, 1], [1, 2, 0]]),
+                edge_weight=torch.tensor([2.0, 3, 4]),
+            ),
+            [13, 16, 0],
+            6,
+        ),
+    ],
+)
+def test_the_direction_of_a_graph(graph, expected, pairs):
+    args = STOCK, torch.zeros(3, 2), graph
+    assert squared_loss(*args, reduction='node').tolist() == expected
+    assert squared_loss(*args) == pytest.approx(sum(expected) / 6)
+    assert squared_loss(*args, reduction='sum') == sum(expected) * pairs / 6
+
+
+@pytest.mark.parametrize('sizes', [[5] * 40, [2, 9, 0, 2, 140, 9, 1] * 4])
+def test_graphs_with_fewer_nodes_than_channels(sizes):
+    batch = torch.repeat_interleave(torch.tensor(sizes))
+    z = torch.randn(len(batch), 64, dtype=torch.float64, requires_grad=True)
+    with Largest() as largest:
+        found = squared_loss(STOCK, z, [[], []], batch=batch, reduction='node')
+        grad = torch.autograd.grad(found.sum(), z)
+    assert largest.size <= z.numel()
+    mates = (batch[:, None] == batch).fill_diagonal_(False)
+    expected = ((z @ z.T).square() * mates).sum(dim=1)
+    close(found, expected, torch.float64)
+    close(grad, torch.autograd.grad(expected.sum(), z), torch.float64)
 
 
 def test_a_batch_and_a_split():

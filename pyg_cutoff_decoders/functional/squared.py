@@ -1,6 +1,5 @@
 """The squared error over all pairs, in linear time."""
 
-from functools import reduce
 from typing import Any
 
 import torch
@@ -8,13 +7,12 @@ from torch import Tensor
 from torch_geometric.nn import InnerProductDecoder
 
 from ..edges.edge_set import EdgeSet
-from ..edges.keys import contains, difference, encode, union
+from ..edges.keys import contains, decode, difference, encode, union
 from ..inputs.embeddings import Embedding
 from ..kernels.pairs import Pairs
 from ..kernels.torch_backend.tiles import tiles
 from ..ops.edge import score_edges
 from ..ops.factors import Factors, check_factors
-from ..ops.groups import graph_tiles, to_tiles
 from ..pairs.space import NodeOrder, PairSpace
 from .arguments import reader_for
 from .logit_matrix import LogitMatrix
@@ -24,8 +22,8 @@ from .logit_matrix import LogitMatrix
 CANCELLED = 1e-9
 #: The most pairs of such rows that are summed one by one instead.
 MAX_DIRECT = 2**28
-#: The rows of a piece, which keeps the temporaries small.
-PIECE = 2**14
+#: The values in a piece of a factor, which keeps the temporaries small.
+PIECE = 2**18
 
 
 @torch.compiler.disable
@@ -51,6 +49,10 @@ def squared_loss(
     so well that it would lose their digits are summed pair by pair, up to
     :math:`2^{28}` pairs. See :doc:`/conventions` for the shared arguments.
 
+    A graph is directed if it says so, or if only some of its edges have their
+    reverse. Then :math:`A` has each arc in its own direction alone, even under
+    a symmetric decoder.
+
     Args:
         decoder (FactorDecoder or InnerProductDecoder): The decoder.
         z (torch.Tensor): The embeddings, of shape :obj:`[N, channels]`.
@@ -64,8 +66,9 @@ def squared_loss(
             (default: :obj:`None`)
         reduction (str, optional): :obj:`"mean"` is the mean over a graph's
             pairs, and then over the graphs. :obj:`"sum"` adds up the pairs,
-            each once under a symmetric decoder. :obj:`"node"` gives the sum of
-            each row of the matrix. (default: :obj:`"mean"`)
+            each once if neither the decoder nor the graph is directed.
+            :obj:`"node"` gives the sum of each row of the matrix.
+            (default: :obj:`"mean"`)
         backend (str, optional): The kernels. (default: :obj:`"auto"`)
 
     Returns:
@@ -85,6 +88,8 @@ def squared_loss(
     space = matrix.space
     if known is not None and known.is_undirected():
         links = links.replace(directed=False)
+    elif space.unordered and _is_directed(links if known is None else known):
+        space.unordered = space.undirected = False
     keys, target = space.prepared(
         'targets', [links], lambda: _targets(space, links)
     )
@@ -99,6 +104,14 @@ def squared_loss(
         num_pairs = space.num_pairs() - space.sizes(ignored)
         loss = loss / num_pairs.clamp(min=1) / max(1, len(loss))
     return matrix.result(loss.sum())
+
+
+def _is_directed(graph: EdgeSet) -> bool:
+    if graph.directed is not None:
+        return graph.directed
+    if graph.node_ids is not None:  # A loader leaves out some reverses.
+        return False
+    return graph.remember('reciprocity', (), graph.reciprocity) == 'some'
 
 
 def _targets(space: PairSpace, graph: EdgeSet) -> tuple[Tensor, Tensor | int]:
@@ -156,27 +169,49 @@ def _row_squares(factors: Factors, space: PairSpace) -> tuple[Tensor, Tensor]:
     on the terms of that sum."""
     left, right, weight = factors[:3]
     assert weight is not None
-    if space.batched:
-        place, owner, size = graph_tiles(space.src.graph)
-        pieces = [to_tiles(left, place, owner, size)]
-        columns, graph = pieces[0], owner
+    # Graphs of one shape are stacked, so that none needs padding.
+    shape = encode(space.row_ptr.diff(), space.col_ptr.diff(), space.m + 1)
+    shapes, counts = shape.unique(return_counts=True)
+    order: Tensor | slice = slice(None)
+    if len(shapes) > 1:
+        order = shape[space.src.graph].argsort(stable=True)
+        left = left.index_select(0, order)
         if right is not None:
-            layout = graph_tiles(space.dst.graph)
-            columns, graph = to_tiles(right, *layout), layout[1]
-        gram = left.new_zeros(space.num_graphs, len(weight), len(weight))
-        gram = gram.index_add(0, graph, columns.mT @ columns)[owner]
+            right = right[shape[space.dst.graph].argsort(stable=True)]
+    heights, widths = decode(shapes, space.m + 1)
+    lefts = left.split((counts * heights).tolist())
+    rights = (
+        lefts if right is None else right.split((counts * widths).tolist())
+    )
+    parts = [left.new_empty(2, 0)]
+    for a, b, count in zip(lefts, rights, counts.tolist(), strict=True):
+        a, b = (x.unflatten(0, (count, len(x) // count)) for x in (a, b))
+        step = max(1, PIECE // max(1, a[0].numel(), b[0].numel()))
+        own = a.split(step)
+        others = own if right is None else b.split(step)
+        for x, y in zip(own, others, strict=True):
+            parts.append(_stacked_squares(x, y, weight))
+    found = left.new_empty(2, len(left))
+    found[:, order] = torch.cat(parts, dim=1)
+    return found[0], found[1].detach()
+
+
+def _stacked_squares(left: Tensor, right: Tensor, weight: Tensor) -> Tensor:
+    """Returns :func:`_row_squares` as ``[2, graphs * rows]``, for factors of
+    shape ``[graphs, rows, channels]``."""
+    step = max(1, PIECE // max(1, len(weight)))
+    pieces = left.split(step, dim=1)
+    if right.size(1) <= 2 * len(weight):  # A Gram matrix would cost more.
+        logits = ((x * weight) @ right.mT for x in pieces)
+        squares = [x.square().sum(dim=2) for x in logits]
     else:
-        pieces = list(left.split(PIECE))
-        others = pieces if right is None else right.split(PIECE)
-        gram = reduce(Tensor.add, (x.T @ x for x in others))
-    gram = gram * weight.outer(weight)
-    squares = torch.cat([(x @ gram * x).sum(dim=-1) for x in pieces])
+        others = pieces if right is left else right.split(step, dim=1)
+        gram = sum(x.mT @ x for x in others) * weight.outer(weight)
+        squares = [(x @ gram * x).sum(dim=2) for x in pieces]
     with torch.no_grad():
-        lengths = gram.diagonal(dim1=-2, dim2=-1).sqrt().unsqueeze(-1)
-        bound = torch.cat([x.abs() @ lengths for x in pieces])[..., 0].square()
-    if space.batched:
-        return squares[place[0], place[1]], bound[place[0], place[1]]
-    return squares, bound
+        lengths = (right.norm(dim=1) * weight.abs()).unsqueeze(2)
+        bound = torch.cat([x.abs() @ lengths for x in pieces], dim=1).square()
+    return torch.stack([torch.cat(squares, dim=1).flatten(), bound.flatten()])
 
 
 def _row_errors(
