@@ -1,6 +1,7 @@
 import dataclasses
 import pickle
 
+import networkx as nx
 import pytest
 import torch
 from problems import GRID, counts, dense_counts, problem
@@ -70,6 +71,20 @@ def test_a_batch_brings_its_batch():
     batch = Batch.from_data_list([data, data])
     report = reconstruction_report(STOCK, torch.ones(4, 2), batch)
     assert report.exact and len(report.per_graph) == 2
+
+
+def test_a_symmetric_decoder_cannot_draw_a_one_way_arc():
+    z = torch.tensor([[1.0], [1.0], [-1.0]])
+    graph = nx.empty_graph(3, nx.DiGraph)
+    graph.add_edge(0, 1)
+    report = reconstruction_report(STOCK, z, graph)
+    assert counts(report) == (1, 1, 0) and not report.exact
+    assert report.per_node.tolist() == [1, 1, 0]
+    assert counts(reconstruction_report(STOCK, 0 * z, graph)) == (0, 0, 1)
+    graph.add_edge(1, 0, weight=-1)
+    assert counts(reconstruction_report(STOCK, z, graph)) == (1, 1, 0)
+    graph.add_edge(1, 0, weight=1)
+    assert counts(reconstruction_report(STOCK, z, graph)) == (1, 0, 0)
 
 
 def test_distance_waits_and_describes_the_moment_of_the_call(monkeypatch):

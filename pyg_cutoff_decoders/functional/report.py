@@ -164,8 +164,9 @@ def reconstruction_report(
     r"""Compares the decoded graph with the true one, over every pair.
 
     The counts are those of a float64 computation. Time is quadratic in the
-    nodes of a graph, and memory linear. See :doc:`/conventions` for the shared
-    arguments.
+    nodes of a graph, and memory linear. If the graph says that it is directed
+    and has a one-way arc, both directions of a pair count, even under a
+    symmetric decoder. See :doc:`/conventions` for the shared arguments.
 
     Args:
         decoder (FactorDecoder or InnerProductDecoder): The decoder.
@@ -193,6 +194,11 @@ def reconstruction_report(
     matrix = LogitMatrix(decoder, z, batch, backend, reader.graphs)
     space = matrix.space
     matrix.refuse_sparse('reconstruction_report')
+    if space.unordered and graph.directed:
+        # A symmetric decoder gets an arc wrong, or its absent reverse.
+        space.checked(graph, 'edge_index')
+        if not graph.without_dislikes(False).has_reverse().all():
+            space.unordered = space.undirected = False
     excluded = space.keys(exclude, 'exclude')
     edges = difference(space.keys(space.liked(graph), 'edge_index'), excluded)
     non_edges = space.pairs(union(edges, excluded))
