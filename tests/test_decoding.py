@@ -1,6 +1,6 @@
 import pytest
 import torch
-from problems import GRID, problem
+from problems import GRID, problem, with_ties
 from torch_geometric.data import Batch, Data
 from torch_geometric.nn import InnerProductDecoder
 
@@ -8,10 +8,12 @@ from pyg_cutoff_decoders import (
     CutoffDecoder,
     PathDecoder,
     decode_edges,
+    graphs,
     rank_links,
     sample_edges,
     top_links,
 )
+from pyg_cutoff_decoders.functional import dense_matrix
 from pyg_cutoff_decoders.ops import scan
 
 STOCK = InnerProductDecoder()
@@ -56,6 +58,64 @@ def test_a_number_of_edges_for_each_graph(kind, target):
     for counts in [1, 2], [1, 2, 3, 4, -1]:
         with pytest.raises(ValueError, match='each of the 5 graphs'):
             decode_edges(p.decoder, p.z, num_edges=counts, batch=p.batch)
+
+
+def check_candidates(p, decoder, backend):
+    n, m = p.logits.shape
+    sources, among = torch.rand(n) < 0.6, (torch.rand(m) < 0.5).nonzero()[:, 0]
+    rows = sources.to(p.counted.device)[:, None]
+    columns = torch.isin(torch.arange(m), among).to(rows.device)
+    cases = [(among, columns), ((sources, among), rows & columns)]
+    cases += [((sources, None), rows), ([], rows & False)]
+    if p.unordered:
+        cases += [((sources, sources), rows & rows.T)]
+    allowed, unordered = p.allowed, p.unordered
+    for k, (candidates, mask) in enumerate(cases):
+        p.unordered = unordered and k == 4
+        p.allowed = allowed & mask
+        p.counted = p.allowed.triu() if p.unordered else p.allowed
+        p.options['candidates'] = candidates
+        p.decoder = decoder
+        check_decoding(p, backend, 20)
+
+
+@pytest.mark.parametrize('kind', ['plain', 'shuffled', 'bipartite batch'])
+def test_candidates(kind, target):
+    p = problem('cutoff', kind, target[1], n=70)
+    if p.unordered:  # Or a pair could tie with its reverse, up to rounding.
+        with_ties(p := problem('stock', kind, target[1], n=70))
+    check_candidates(p, p.decoder, target[0])
+
+
+@pytest.mark.parametrize('kind', ['plain', 'shuffled', 'bipartite batch'])
+def test_a_callable(kind, monkeypatch):
+    monkeypatch.setattr(dense_matrix, '_HELD', 1000)
+    p = problem('directed', kind, n=70)
+    p.decoder = lambda z, index: p.logits[index[0], index[1]]
+    check_decoding(p, 'auto', 20)
+    with pytest.raises(ValueError, match='max_edges=9'):
+        decode_edges(p.decoder, p.z, max_edges=9)
+    check_candidates(p, p.decoder, 'auto')
+
+
+@pytest.mark.parametrize(
+    'inner', [STOCK, lambda z, index: STOCK(z, index, False)]
+)
+@pytest.mark.parametrize('candidates', [None, [1, 4], [0, 5, 6, 11]])
+def test_paths_around_any_decoder(inner, candidates):
+    grid, z = graphs.grid([3, 4]), torch.randn(12, 2).double()
+    decoder = PathDecoder(
+        grid, decoder=inner, heuristic='jaccard', backend='torch'
+    )
+    wanted = (decoder.forward_all(z, False) > 0.1).fill_diagonal_(False)
+    wanted[tuple(grid.edge_index)] = False
+    if candidates is not None:
+        wanted &= torch.isin(torch.arange(12), torch.tensor(candidates))
+    once = grid.edge_index[:, grid.edge_index[0] < grid.edge_index[1]]
+    found = decode_edges(
+        decoder, z, logit_threshold=0.1, exclude=once, candidates=candidates
+    )
+    assert found.equal(wanted.nonzero().T)
 
 
 def test_only_exclude_leaves_pairs_out():

@@ -1,18 +1,26 @@
 """From a model to a graph."""
 
-from typing import Any
+from numbers import Number
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch_geometric.nn import InnerProductDecoder
 
+from ..decoders.scores import resolve
+from ..edges.keys import decode
 from ..inputs.checks import as_indices, check_count, check_number
 from ..inputs.embeddings import Embedding
+from ..kernels.pairs import Pairs
 from ..ops.scan import probabilities
+from ..pairs.queries import Queries
 from ..pairs.space import PairSpace
 from .arguments import reader_for
+from .dense_matrix import DenseMatrix
 from .exact_matrix import ExactMatrix
 from .logit_matrix import LogitMatrix
+from .ranker import open_ranked_matrix
+from .ranking import read_candidates
 
 
 def _too_many(max_edges: float, remedy: str) -> ValueError:
@@ -38,14 +46,84 @@ def _read_counts(num_edges: Any, space: PairSpace) -> Tensor:
     return counts
 
 
+def _read_ends(
+    candidates: Any, space: PairSpace
+) -> tuple[Tensor, Tensor | None]:
+    """Returns the positions of the sources, and those of the destinations
+    unless all compete."""
+    pair = isinstance(candidates, (tuple, list)) and len(candidates) == 2
+    if not pair or any(isinstance(x, Number) for x in candidates):
+        candidates = None, candidates
+    sources = read_candidates(space.reversed(), candidates[0])
+    among = read_candidates(space, candidates[1])
+    return space.rows if sources is None else sources, among
+
+
+class _Wanted(NamedTuple):
+    """The pairs that compete, and which of them to take."""
+
+    queries: Queries
+    among: Tensor | None
+    pairs: Pairs
+    threshold: float
+    #: How many of its best each graph gets, in place of the threshold.
+    quota: Tensor | None
+    #: The most pairs above the threshold. More give ``None`` for the keys.
+    room: float
+
+    def from_factors(self, matrix: ExactMatrix) -> list[Tensor] | None:
+        space, sources = self.queries.space, self.queries.node
+        if self.among is not None and len(self.among) == 0:
+            return []
+        scan = matrix.scan(self.pairs, sources, self.among)
+        if self.quota is None:
+            pieces = scan.above(self.threshold, self.room)
+        else:
+            pieces = [scan.best(self.quota, space.src.graph[sources])]
+        for keys in pieces or []:  # From the scan's numbers to positions.
+            i, j = decode(keys, scan.m)
+            j = j if self.among is None else self.among[j]
+            keys.copy_(space.key(sources[i], j))
+        return pieces
+
+    def from_rows(self, matrix: DenseMatrix) -> list[Tensor] | None:
+        space, sources = self.queries.space, self.queries.node
+        k, floor = space.m, self.threshold
+        if self.quota is not None:
+            k = max([1, *self.quota.tolist()])
+            floor = -torch.inf
+        keys = sources[:0]
+        logits = keys.double()
+        pairs = self.pairs.select(sources)
+        for part, best, found in matrix.top(
+            self.queries, pairs, self.among, k
+        ):
+            row, at = (best > floor).nonzero().T
+            new = space.key(sources[part][row], found[row, at])
+            keys = torch.cat([keys, new])
+            if self.quota is not None:
+                logits = torch.cat([logits, best[row, at]])
+                order = logits.argsort(descending=True, stable=True)
+                graph = space.src.graph[space.split(keys[order])[0]]
+                graph, by_graph = graph.sort(stable=True)
+                rank = torch.arange(len(graph), device=graph.device)
+                rank -= torch.searchsorted(graph, graph)
+                kept = order[by_graph[rank < self.quota[graph]]]
+                keys, logits = keys[kept], logits[kept]
+            if len(keys) > self.room:
+                return None
+        return [keys]
+
+
 @torch.compiler.disable
 def decode_edges(
-    decoder: InnerProductDecoder,
-    z: Embedding,
+    decoder: Any,
+    z: Any,
     *,
     logit_threshold: float = 0.0,
     num_edges: int | Tensor | None = None,
     exclude: Any = None,
+    candidates: Any = None,
     batch: Any = None,
     max_edges: int = 10**8,
     progress: bool = False,
@@ -57,7 +135,8 @@ def decode_edges(
     and the result. See :doc:`/conventions` for the shared arguments.
 
     Args:
-        decoder (FactorDecoder or InnerProductDecoder): The decoder.
+        decoder (FactorDecoder or callable): A decoder, or any callable
+            :obj:`(z, edge_index) -> logits`, which counts as directed.
         z (torch.Tensor): The embeddings, of shape :obj:`[N, channels]`.
         logit_threshold (float, optional): A pair is an edge when its logit is
             above this. (default: :obj:`0.0`)
@@ -69,6 +148,10 @@ def decode_edges(
         exclude (torch.Tensor, optional): Pairs never to predict, such as the
             known edges. Without it, even the edges of a graph that the
             decoder holds can be predicted. (default: :obj:`None`)
+        candidates (torch.Tensor, optional): The destinations to choose from,
+            as indices or a mask, or a pair of the sources and of those. Unless
+            the two are the same nodes, a pair is one column, from its source
+            to its destination. (default: all)
         batch (torch.Tensor, optional): The graph of each node.
             (default: :obj:`None`)
         max_edges (int, optional): Raises a :class:`ValueError` rather than
@@ -83,31 +166,48 @@ def decode_edges(
     """
     threshold = check_number(logit_threshold, 'logit_threshold')
     limit = check_number(max_edges, 'max_edges', 0)
+    decoder = resolve(decoder)
     reader = reader_for(decoder)
     exclude = reader.optional(exclude, 'exclude')
-    matrix = LogitMatrix(decoder, z, batch, backend, reader.graphs)
+    matrix = open_ranked_matrix(
+        decoder, z, batch, backend, reader.graphs, progress=progress
+    )
     space = matrix.space
+    if space.relations:
+        raise TypeError(
+            f"'decoder' must be one without edge types here (got a "
+            f"'{type(decoder).__name__}'); use 'top_links', or pass "
+            f"'decoder.relation(r)' of a 'RelationalDecoder'"
+        )
+    if isinstance(matrix, DenseMatrix):
+        space = space.for_ranking(reader.graphs)
+    sources, among = _read_ends(candidates, space)
+    space.unordered &= sources.equal(space.rows if among is None else among)
     excluded = space.keys(exclude, 'exclude')
-    pairs = space.pairs(excluded)
-    scan = ExactMatrix(matrix, progress).scan(pairs)
     room = limit / 2 if space.unordered else limit
-    if num_edges is None:
-        pieces = scan.above(threshold, room)
-        if pieces is None:
-            raise _too_many(
-                limit, "pass 'num_edges' or a higher 'logit_threshold'"
-            )
-    else:
+    count = None
+    remedy = "pass 'num_edges' or a higher 'logit_threshold'"
+    if num_edges is not None:
         count = _read_counts(num_edges, space)
+        remedy = "lower 'num_edges'"
         if threshold != 0:
             raise ValueError(
                 f"Pass either 'num_edges' or 'logit_threshold' (got "
                 f'{num_edges} and {threshold})'
             )
         available = space.num_pairs() - space.sizes(excluded)
-        if int(available.clamp(max=count).sum()) > room:
-            raise _too_many(limit, "lower 'num_edges'")
-        pieces = [scan.best(count, space.src.graph)]
+        if candidates is None and available.clamp(max=count).sum() > room:
+            raise _too_many(limit, remedy)
+        count = count.clamp(max=int(min(room, 2**61)) + 1)
+    queries = Queries(space, sources)
+    pairs = space.pairs(excluded)
+    wanted = _Wanted(queries, among, pairs, threshold, count, room)
+    if isinstance(matrix, DenseMatrix):
+        pieces = wanted.from_rows(matrix)
+    else:
+        pieces = wanted.from_factors(matrix)
+    if pieces is None or sum(map(len, pieces)) > room:
+        raise _too_many(limit, remedy)
     return matrix.result(space.edge_index(pieces, mirror=space.unordered))
 
 

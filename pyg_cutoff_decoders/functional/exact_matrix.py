@@ -24,6 +24,16 @@ from .logit_matrix import LogitMatrix
 _BLOCK = 1 << 20
 
 
+class _NarrowScan(Scan):
+    """A scan whose right factor has only the columns ``among``."""
+
+    among: Tensor
+
+    def runs(self, **options: Any) -> Iterator[tuple[slice, Rows]]:
+        for part, rows in super().runs(**options):
+            yield part, ranks._restrict(rows, self.among)
+
+
 class ExactMatrix:
     """A :class:`LogitMatrix` in float64, in evaluation mode and finite."""
 
@@ -163,13 +173,24 @@ class ExactMatrix:
         rows, sparse = Rows(self.left(queries), pairs), self._sparse(queries)
         return runs(rows, sparse, progress=self.progress, **options)
 
-    def scan(self, pairs: Pairs) -> Scan:
-        """Returns a scan of all rows."""
+    def scan(
+        self,
+        pairs: Pairs,
+        sources: Tensor | None = None,
+        among: Tensor | None = None,
+    ) -> Scan:
+        """Returns a scan of all rows and columns, or of those at the sorted
+        positions ``sources`` and ``among``, which it numbers from 0."""
         space = self.space
-        queries = Queries(space, space.rows)
-        factors = self.left(queries), self.columns(space).right
-        sparse = self._sparse(queries)
-        return Scan(*factors, pairs, self.backend, self.progress, sparse)
+        queries = Queries(space, space.rows if sources is None else sources)
+        pairs = pairs if sources is None else pairs.select(sources)
+        left = self.left(queries)
+        options = self.backend, self.progress, self._sparse(queries)
+        if among is None:
+            return Scan(left, self.columns(space).right, pairs, *options)
+        scan = _NarrowScan(left, self.right(space, among), pairs, *options)
+        scan.among = among
+        return scan
 
     def top(
         self, queries: Queries, pairs: Pairs, among: Tensor | None, k: int
