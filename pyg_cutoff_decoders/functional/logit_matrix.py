@@ -11,6 +11,7 @@ from ..decoders.relational import RelationalDecoder
 from ..decoders.replica import uncompiled
 from ..decoders.stock import as_factor_decoder
 from ..edges.edge_set import EdgeSet
+from ..inputs.embeddings import merge_sides
 from ..ops.backend import check_backend
 from ..ops.factors import Factors, full_dtype, multiply_out
 from ..ops.loss import Sweep
@@ -48,7 +49,6 @@ class LogitMatrix:
         return PairSpace(self.src, self.dst, self.batch, symmetric, 0, graphs)
 
     def sweep(self, **options: Any) -> Sweep:
-
         return Sweep(self.backend, **options)
 
     def refuse_sparse(self, name: str) -> None:
@@ -128,11 +128,8 @@ def open_matrix(decoder: Any, *args: Any) -> LogitMatrix:
 
 
 def one_set(z: Any, graphs: Sequence[EdgeSet]) -> Any:
-    """Returns ``z``, or its one tensor if it holds the same one twice. A loop
-    over edge types gives that for edges within one type of node."""
-    if isinstance(z, (tuple, list)) and len(z) == 2 and z[0] is z[1]:
-        return z if any(graph.bipartite for graph in graphs) else z[0]
-    return z
+    """Returns :func:`merge_sides` of ``z``, unless a graph is bipartite."""
+    return z if any(graph.bipartite for graph in graphs) else merge_sides(z)
 
 
 def batch_of(batch: Any, graphs: Sequence[EdgeSet]) -> Any:

@@ -41,6 +41,33 @@ def check_pair(z: Any) -> Any:
     return z[0], z[1]
 
 
+def is_one_tensor_twice(z: Any) -> bool:
+    """Returns whether ``z`` is a pair of tensors over the same memory, such
+    as ``(z, z)`` or ``(z.detach(), z.detach())``. That is one set of nodes: a
+    loop over edge types gives it for edges within one type of node."""
+    if not isinstance(z, (tuple, list)) or len(z) != 2:
+        return False
+    src, dst = z
+    if src is dst:
+        return True
+    return (
+        all(isinstance(x, Tensor) and x.layout == torch.strided for x in z)
+        and (src.dtype, src.device) == (dst.dtype, dst.device)
+        and src.is_conj() == dst.is_conj()
+        and src.numel() > 0
+        and src.is_set_to(dst)
+    )
+
+
+def merge_sides(z: Any) -> Any:
+    """Returns the one tensor that ``z`` holds twice, or else ``z``. Sides that
+    take gradients of their own stay apart."""
+    if not is_one_tensor_twice(z):
+        return z
+    apart = z[0] is not z[1] and (z[0].requires_grad or z[1].requires_grad)
+    return z if apart else z[0]
+
+
 def _check_sides(src: Tensor, dst: Tensor) -> Tensor:
     if src.device != dst.device or src.is_complex() != dst.is_complex():
         raise ValueError(
