@@ -4,6 +4,7 @@ import pytest
 import torch
 from cases import Largest, close
 from torch_geometric.data import Batch, Data
+from torch_geometric.loader import DataLoader
 from torch_geometric.nn import GAE, VGAE
 from torch_geometric.utils import to_dense_adj
 
@@ -109,6 +110,18 @@ def test_a_batch():
 def wrong_pairs(model):
     z = model.encode(None, GRID.edge_index)
     return reconstruction_report(model.decoder, z, GRID.edge_index).wrong_pairs
+
+
+@pytest.mark.parametrize('in_loader', [False, True])
+def test_a_dislike_is_no_edge(in_loader):
+    data, model = GRID.clone(), build()
+    data.edge_weight = 1 - 2 * (data.edge_index == 0).any(dim=0).float()
+    given = DataLoader([data]) if in_loader else data
+    result = train_reconstruction(model, given, lr=0.01)
+    z = model.encode(data.x, data.edge_index)
+    report = reconstruction_report(model.decoder, z, data)
+    assert result.report.exact and report.exact
+    assert result.report.true_positives == report.true_positives == 29
 
 
 def test_keeps_the_best_state():

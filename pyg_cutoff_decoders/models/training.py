@@ -17,7 +17,9 @@ from tqdm.auto import trange
 
 from ..bounds.symmetry import find_inseparable
 from ..decoders.stock import as_factor_decoder
+from ..edges.edge_set import EdgeSet
 from ..functional.all_pairs import all_pairs_loss
+from ..functional.arguments import reader_for
 from ..functional.report import ReconstructionReport, reconstruction_report
 from ..inputs.checks import check_count, check_number, warn
 
@@ -113,7 +115,7 @@ def train_reconstruction(
         loss = all_pairs_loss(
             model.decoder,
             z,
-            graphs.edge_index,
+            _read_graph(model, graphs),
             batch=graphs.batch,
             pos_weight=pos_weight,
             regularization=regularization,
@@ -197,23 +199,37 @@ def _batches(loader: DataLoader, model: GAE, ordered: bool) -> Iterator[Data]:
         )
 
 
+def _read_graph(model: GAE, graphs: Data) -> EdgeSet:
+    """Returns the edges to draw, as the report reads them: a pair whose
+    weights add up to 0 or less is none."""
+    graph = reader_for(model.decoder).edges(graphs, 'data')
+    symmetric = as_factor_decoder(model.decoder).symmetric
+    return graph.without_dislikes(symmetric and not graph.directed)
+
+
 @torch.no_grad()
 def _report(model: GAE, batches: Iterable[Data]) -> ReconstructionReport:
     """Encodes each batch, and returns one report on all their graphs."""
-    zs, edges, owners, num_nodes, num_graphs = [], [], [], 0, 0
+    zs, edges, owners = [], [], []
+    num_nodes = num_graphs = 0
     for graphs in batches:
+        graph = _read_graph(model, graphs)
         zs.append(z := model.eval().encode(graphs.x, graphs.edge_index))
-        edges.append(graphs.edge_index + num_nodes)
+        edges.append(graph.edge_index + num_nodes)
         owner = graphs.batch
         if owner is None:
             owner = graphs.edge_index.new_zeros(len(z))
         owners.append(owner + num_graphs)
         num_nodes += len(z)
-        num_graphs += int(owner.max()) + 1 if len(z) else 1
-    batch = graphs.batch if len(zs) == 1 else torch.cat(owners)
-    return reconstruction_report(
-        model.decoder, torch.cat(zs), torch.cat(edges, dim=1), batch=batch
+        numbered = int(owner.max()) + 1 if len(z) else 1
+        num_graphs += getattr(graphs, 'num_graphs', numbered)
+    whole = EdgeSet.of(
+        edge_index=torch.cat(edges, dim=1),
+        directed=graph.directed,
+        batch=graphs.batch if len(zs) == 1 else torch.cat(owners),
+        num_graphs=num_graphs,
     )
+    return reconstruction_report(model.decoder, torch.cat(zs), whole)
 
 
 @torch.no_grad()
@@ -224,12 +240,15 @@ def _warn_if_inseparable(model: GAE, graphs: Data) -> bool:
     if pairs.numel() == 0:
         return False
     # Node `k` is of the class of `j`, but only one of them is joined to `i`.
-    (i, j), (source, target) = pairs[:, 0].tolist(), graphs.edge_index
+    i, j = pairs[:, 0].tolist()
+    source, target = _read_graph(model, graphs).edge_index
     joined = {*target[source == i].tolist()}
     if decoder.symmetric:
         joined.update(source[target == i].tolist())
     alike = np.flatnonzero(colour == colour[j]).tolist()
-    k = next(v for v in alike if v != i and (v in joined) != (j in joined))
+    unlike = (v for v in alike if v != i and (v in joined) != (j in joined))
+    if (k := next(unlike, None)) is None:  # They differed by a dislike.
+        return False
     # A model may tell them apart by other means, such as a vector per node.
     z = model.eval().encode(graphs.x, graphs.edge_index)
     right = copy.deepcopy(decoder).eval().factors(z, graphs.batch)[1]
