@@ -19,6 +19,7 @@ from torch_geometric.data.storage import EdgeStorage
 from torch_geometric.typing import SparseTensor
 
 from ..inputs.checks import as_indices
+from .labels import Labels
 
 Fields = dict[str, Any]
 
@@ -229,7 +230,7 @@ def _read_nodes(graph: Any) -> Fields:
 
 def _read_networkx(graph: Any, name: str, labels: Any) -> Fields:
     if labels is None and set(graph) != set(range(len(graph))):
-        labels = list(graph)
+        labels = Labels(graph)
     ids = {x: k for k, x in enumerate(labels or range(len(graph)))}
     rows = list(graph.edges(data='weight'))
     try:

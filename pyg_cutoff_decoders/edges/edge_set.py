@@ -1,5 +1,6 @@
 """The one value that holds a graph."""
 
+import dataclasses
 from collections.abc import Callable, Hashable
 from functools import cached_property
 from typing import Any, Literal, TypeVar
@@ -7,12 +8,19 @@ from typing import Any, Literal, TypeVar
 import torch
 from torch import Tensor
 
-from ..inputs.checks import as_indices, check_count, check_number, check_range
+from ..inputs.checks import (
+    as_indices,
+    check_count,
+    check_flag,
+    check_number,
+    check_range,
+)
 from ..inputs.indices import MAX_NODES
+from .containers import is_networkx
 from .keys import contains, encode, merge, union
-from .labels import Names
-from .reading import read_fields
-from .renumbering import renumber
+from .labels import Names, extend
+from .reading import check_fields, read_fields
+from .schema import Schema
 from .table import ROLES, read_table, write_table
 from .twins import twin_keys
 
@@ -20,6 +28,11 @@ T = TypeVar('T')
 
 #: The fields that have an entry for each edge, beside ``edge_index``.
 ATTRIBUTES = 'edge_type', 'edge_weight', 'time'
+_SCHEMA = {field.name for field in dataclasses.fields(Schema)}
+
+
+def _in_schema(name: str) -> Any:
+    return property(lambda graph: getattr(graph.schema, name))
 
 
 class EdgeSet:
@@ -68,27 +81,24 @@ class EdgeSet:
     #: Whether an edge differs from its reverse, or :obj:`None` if the graph
     #: does not say.
     directed: bool | None = None
+    #: The label of each node, a pair of such lists on a bipartite graph, or
+    #: :obj:`None` if the nodes are known by their indices.
+    labels: Any = _in_schema('node_labels')
     #: The name of each relation, or :obj:`None`.
-    relations: list[Any] | None = None
+    relations: list[Any] | None = _in_schema('relations')
     #: The graph of each node of a :class:`~torch_geometric.data.Batch`.
-    batch: Any = None
+    batch: Any = _in_schema('batch')
 
-    # Whether the two ends are numbered apart, if the graph says.
-    bipartite: bool | None = None
-    # The numbers of sources and of destinations, where the graph says.
-    stated_size: tuple[int | None, int | None] = None, None
-    # The range of indices of each node type of a `HeteroData`.
-    node_types: dict[str, range] | None = None
-    # For a sampled subgraph, each node's index in the whole graph.
-    node_ids: Any = None
+    schema = Schema()
+    bipartite: bool | None = _in_schema('bipartite')
+    stated_size: tuple[int | None, int | None] = _in_schema('stated_size')
+    node_types: dict[str, range] | None = _in_schema('node_types')
+    node_ids: Any = _in_schema('node_ids')
+    columns: dict[str, Any] | None = _in_schema('columns')
+    time_dtype: Any = _in_schema('time_dtype')
+    sides_inferred: bool = _in_schema('sides_inferred')
     # Whether this was a square matrix whose rows may be the destinations.
     may_be_transposed = False
-    # For a table, the name of the column in each role.
-    columns: dict[str, Any] | None = None
-    # The dtype of a table's times, if they were datetimes.
-    time_dtype: Any = None
-    # Whether a table is bipartite only because its columns shared no label.
-    sides_inferred = False
     # What was derived from the edges. Only a set that owns them keeps any.
     _kept: dict[Hashable, tuple[tuple[Any, ...], Any]] | None = None
 
@@ -154,19 +164,20 @@ class EdgeSet:
             like (EdgeSet, optional): A graph whose kind and numbering to take.
                 New labels are numbered after its own. (default: :obj:`None`)
         """
-        names = source, target, relation, weight, time
-        if like is not None and not isinstance(like, EdgeSet):
-            raise TypeError(
-                f"'like' must be an 'EdgeSet' (got '{type(like).__name__}')"
-            )
         if like is not None:
+            if not isinstance(like, EdgeSet):
+                raise TypeError(
+                    f"'like' must be an 'EdgeSet' (got "
+                    f"'{type(like).__name__}')"
+                )
             directed = like.directed if directed is None else directed
             if bipartite is None:
                 bipartite = bool(like.bipartite)
+        names = source, target, relation, weight, time
         columns = dict(zip(ROLES, names, strict=True))
         fields = read_table(table, columns, directed, bipartite)
         graph = cls.of(**fields, _kept={})
-        return graph if like is None else renumber(graph, like, 'table')
+        return graph if like is None else graph.numbered_as(like, 'table')
 
     def to_frame(self) -> Any:
         r"""Returns the links as a :class:`pandas.DataFrame` of labels.
@@ -174,7 +185,7 @@ class EdgeSet:
         A table's columns keep their names. Otherwise they are :obj:`source`,
         :obj:`target`, :obj:`relation`, :obj:`weight` and :obj:`time`.
         """
-        return write_table(self)
+        return write_table(self.tensors(), self.schema)
 
     def split(
         self, fraction: float = 0.1, *, seed: int = 0
@@ -243,9 +254,51 @@ class EdgeSet:
 
         :meta private:
         """
-        if self.labels is None:
-            return range(self.shape[end])
-        return self.labels[end] if self.bipartite else self.labels
+        return self._sized_schema().names(end)
+
+    def _sized_schema(self) -> Schema:
+        return self.schema.replace(stated_size=self.shape)
+
+    def relation_names(self) -> Names:
+        """Returns the names of the relations, or else the range of the types.
+
+        :meta private:
+        """
+        if self.relations is not None:
+            return self.relations
+        if self.edge_type is None or len(self) == 0:
+            return range(0)
+        return range(int(self.edge_type.max()) + 1)
+
+    def numbered_as(self, like: 'EdgeSet', name: str) -> 'EdgeSet':
+        """Returns the set with the nodes and relations of ``like`` under their
+        indices there, and its own new ones after them.
+
+        :meta private:
+        """
+        schema, i, j = self._sized_schema().after(like._sized_schema(), name)
+        index, types = self.edge_index.cpu(), self.edge_type
+        if self.relations is not None and types is not None:
+            wanted = [like.schema.full_relation(x) for x in self.relations]
+            names, ids = extend(like.relation_names(), wanted, f"'{name}'")
+            types = ids[types.cpu()]
+            if isinstance(names, range):
+                schema = schema.replace(relations=None)
+            else:
+                schema = schema.replace(relations=names)
+        if self.time is not None and like.time is not None and self.columns:
+            mine, theirs = (_kind_of_time(x) for x in (self, like))
+            if mine != theirs and like.columns:
+                raise ValueError(
+                    f"The times of '{name}' must be {theirs}, as those of the "
+                    f'graph that it goes with (got {mine})'
+                )
+        return self.replace(
+            edge_index=torch.stack([i[index[0]], j[index[1]]]),
+            edge_type=types,
+            schema=schema,
+            stated_size=schema.stated_size,
+        )
 
     def followed_by(self, more: 'EdgeSet') -> 'EdgeSet':
         """Returns these edges and then those of ``more``, which has the same
@@ -255,7 +308,7 @@ class EdgeSet:
         """
         rows = {
             name: torch.cat([x, getattr(more, name)], dim=-1)
-            for name, x in self._tensors().items()
+            for name, x in self.tensors().items()
         }
         nodes = {
             name: getattr(more, name)
@@ -273,17 +326,19 @@ class EdgeSet:
 
     @classmethod
     def of(cls, **fields: Any) -> 'EdgeSet':
-        """Returns a set with these fields, unchecked and without a copy.
+        """Returns a set with these fields, unchecked and without a copy. They
+        may be those of its schema too.
 
         :meta private:
         """
         self = object.__new__(cls)
-        vars(self).update(fields)
+        changes = {key: fields.pop(key) for key in _SCHEMA & fields.keys()}
+        schema = fields.get('schema', cls.schema).replace(**changes)
+        vars(self).update(fields, schema=schema)
         return self
 
-    def fields(self) -> dict[str, Any]:
-        """:meta private:"""
-        derived = ['_kept', 'num_nodes'] + ['labels'] * bool(self.node_types)
+    def _fields(self) -> dict[str, Any]:
+        derived = '_kept', 'num_nodes'
         return {k: v for k, v in vars(self).items() if k not in derived}
 
     def replace(self, **fields: Any) -> 'EdgeSet':
@@ -300,17 +355,21 @@ class EdgeSet:
                     del carried['stated_size']  # Each side has its own.
             elif 'stated_size' not in fields:
                 carried['num_nodes'] = self.num_nodes
-        return self.of(**self.fields() | carried | fields)
+        return self.of(**self._fields() | carried | fields)
 
     def select(self, rows: Tensor | slice) -> 'EdgeSet':
         """Returns some of the edges, with their attributes.
 
         :meta private:
         """
-        held = self._tensors().items()
+        held = self.tensors().items()
         return self.replace(**{k: x[..., rows] for k, x in held})
 
-    def _tensors(self) -> dict[str, Tensor]:
+    def tensors(self) -> dict[str, Tensor]:
+        """Returns ``edge_index``, and the attributes that the edges have.
+
+        :meta private:
+        """
         found = {x: getattr(self, x) for x in ('edge_index', *ATTRIBUTES)}
         return {name: x for name, x in found.items() if x is not None}
 
@@ -330,12 +389,12 @@ class EdgeSet:
                 )
             check_range(self.edge_index[end], f'{name}[{end}]', size)
         with torch.inference_mode(False):  # Or training could not use it.
-            held = self._tensors().items()
+            held = self.tensors().items()
             copies = {k: x.to(device or x.device, copy=True) for k, x in held}
         for key in 'edge_weight', 'time':
             if key in copies:
                 _check_finite(copies[key], key)
-        return self.of(**self.fields() | copies, _kept={})
+        return self.of(**self._fields() | copies, _kept={})
 
     def index_within(
         self, name: str, n: int, m: int, device: torch.device
@@ -385,15 +444,6 @@ class EdgeSet:
         """
         size = self.num_nodes
         return size if isinstance(size, tuple) else (size, size)
-
-    @cached_property
-    def labels(self) -> Any:
-        r"""The label of each node, a pair of such lists on a bipartite graph,
-        or :obj:`None` if the nodes are known by their indices."""
-        if self.node_types is None:
-            return None
-        types = self.node_types.items()
-        return [(kind, k) for kind, ids in types for k in range(len(ids))]
 
     def remember(
         self, key: Hashable, others: tuple[Any, ...], build: Callable[[], T]
@@ -527,7 +577,13 @@ class EdgeSet:
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.fields() | {'_kept': {} if self.is_prepared else None}
+        state = self._fields()
+        state['_kept'] = {} if self.is_prepared else None
+        schema = state.pop('schema')
+        return state | {key: getattr(schema, key) for key in sorted(_SCHEMA)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(vars(self.of(**state)))
 
     def __len__(self) -> int:
         return self.edge_index.size(1)
@@ -543,6 +599,13 @@ class EdgeSet:
             shown.append(f'directed={self.directed}')
         parts = [f'{len(self)} edges', f'num_nodes={self.num_nodes}', *shown]
         return f'EdgeSet({", ".join(parts)})'
+
+
+def _kind_of_time(graph: EdgeSet) -> str:
+    if graph.time_dtype is None:
+        return 'numbers'
+    zoned = ',' in str(graph.time_dtype)  # As in 'datetime64[us, UTC]'.
+    return f'datetimes {"with" if zoned else "without"} a zone'
 
 
 def _check_finite(values: Tensor, name: str) -> None:
@@ -568,14 +631,17 @@ def as_edge_set(
     NetworkX graph is numbered as ``like`` is.
     """
     given = {key: value for key, value in given.items() if value is not None}
+    check_flag(given.get('directed'), 'directed')
     if not isinstance(graph, EdgeSet):
         labels = None if like is None or like.bipartite else like.labels
-        return EdgeSet.of(**read_fields(graph, name, num_nodes, given, labels))
-    if graph.directed is not None and given.get('directed') is graph.directed:
-        del given['directed']
-    if not given and graph.is_prepared and graph.bipartite is not None:
-        if type(num_nodes) in (int, tuple) and num_nodes == graph.num_nodes:
-            return graph  # With the keys that it has sorted.
-    if num_nodes is None and not given:
-        return graph
-    return EdgeSet.of(**read_fields(graph.fields(), name, num_nodes, given))
+        edges = EdgeSet.of(**read_fields(graph, name, given, labels))
+    elif any(x is not getattr(graph, key) for key, x in given.items()):
+        edges = EdgeSet.of(**check_fields(graph._fields(), name, given))
+    else:
+        edges = graph
+    if num_nodes is None:
+        return edges
+    schema = edges.schema.resized(num_nodes, name, is_networkx(graph))
+    if schema is edges.schema:
+        return edges  # With the keys that it has sorted.
+    return EdgeSet.of(**edges._fields() | {'schema': schema})

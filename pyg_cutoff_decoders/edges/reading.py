@@ -6,16 +6,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..inputs.checks import check_count, check_edge_index, check_range
+from ..inputs.checks import check_edge_index, check_range
 from ..inputs.indices import read_times, read_types, read_weights
 from .containers import (
     Fields,
-    is_networkx,
     labelled_pairs,
     read_container,
     read_types_of,
 )
 from .keys import encode, union
+from .schema import type_ranges
 
 _READERS = {
     'edge_type': read_types,
@@ -26,30 +26,24 @@ _ON_CPU = torch.from_numpy(np.empty(0))
 
 
 def read_fields(
-    graph: Any, name: str, num_nodes: Any, given: Fields, labels: Any = None
+    graph: Any, name: str, given: Fields, labels: Any = None
 ) -> Fields:
-    """Returns the fields of a container, or of another set's fields, after
-    the caller's ``num_nodes`` and ``given`` fields have overridden them."""
-    if isinstance(graph, dict) and 'edge_index' in graph:
-        fields = graph
-    elif (types := read_types_of(graph)) is not None:
-        fields = _join_types(*types, name)
-    else:
-        fields = read_container(graph, name, labels)
-    if given.get('directed') not in (None, True, False):
-        raise TypeError(
-            f"'directed' must be True, False or None (got "
-            f'{given["directed"]!r})'
-        )
+    """Returns the checked fields of a container, of which the ``given`` ones
+    take the place of its own."""
+    if (types := read_types_of(graph)) is not None:
+        return check_fields(_join_types(*types, name), name, given)
+    return check_fields(read_container(graph, name, labels), name, given)
+
+
+def check_fields(fields: Fields, name: str, given: Fields) -> Fields:
+    """Returns ``fields`` and the ``given`` ones, with the edges and their
+    attributes as tensors that fit each other."""
     fields = fields | given
     fields['edge_index'] = index = read_index(fields['edge_index'], name)
     for key, read in _READERS.items():
         if fields.get(key) is not None:
             title = key if key in given else f'{name}.{key}'
             fields[key] = read(fields[key], title, index.size(1), index.device)
-    if num_nodes is not None:
-        fixed = is_networkx(graph) or fields.get('labels') is not None
-        fields |= _read_size(num_nodes, fields, name, fixed)
     return fields
 
 
@@ -58,36 +52,6 @@ def read_index(index: Any, name: str) -> Tensor:
     parts = index if isinstance(index, (tuple, list)) else [index]
     like = next((x for x in parts[:2] if isinstance(x, Tensor)), _ON_CPU)
     return check_edge_index(index, name, like)
-
-
-def _read_size(
-    num_nodes: Any, fields: Fields, name: str, fixed: bool
-) -> Fields:
-    pair = isinstance(num_nodes, (tuple, list))
-    if pair and len(num_nodes) != 2:
-        raise ValueError(
-            f"'num_nodes' must be a number, or a pair of them for a bipartite "
-            f'graph (got {num_nodes})'
-        )
-    size = tuple(
-        x if x is None else check_count(x, 'num_nodes', 0)
-        for x in (num_nodes if pair else [num_nodes] * 2)
-    )
-    stated, bipartite = fields.get('stated_size'), fields.get('bipartite')
-    if bipartite and not pair:
-        raise ValueError(
-            f"'num_nodes' must be a pair, as '{name}' is bipartite, of shape "
-            f'{stated} (got {num_nodes}); or give the graph one set of nodes'
-        )
-    labelled = fields.get('labels') is not None
-    if fixed and (pair != bool(bipartite) or (labelled and size != stated)):
-        raise ValueError(
-            f"'num_nodes' must be left out, as '{name}' has its own "
-            f'{stated if bipartite else stated and stated[0]} nodes (got '
-            f'{num_nodes}); for two sides that are numbered apart, pass '
-            f"'networkx.bipartite.biadjacency_matrix' of it"
-        )
-    return {'stated_size': size, 'bipartite': pair}
 
 
 def _join_types(
@@ -100,29 +64,29 @@ def _join_types(
             f"No edges were given as '{name}' (got a 'HeteroData' without an "
             f'edge type)'
         )
-    parts = {k: read_fields(x, name, None, {}) for k, x in stores.items()}
+    parts = {k: read_fields(x, name, {}) for k, x in stores.items()}
     sizes = {kind: x['size'] or 0 for kind, x in nodes.items()}
     for kind, part in parts.items():
         for end, ids in zip(kind[::2], part['edge_index'], strict=True):
             if nodes.get(end, {}).get('size') is None and len(ids) > 0:
                 sizes[end] = max(sizes.get(end, 0), int(ids.max()) + 1)
             check_range(ids, f'{name}[{kind}]', sizes.setdefault(end, 0))
-    stops = np.cumsum([0, *sizes.values()]).tolist()
-    ranges = {x: range(stops[k], stops[k + 1]) for k, x in enumerate(sizes)}
+    ranges = type_ranges(sizes)
+    n = sum(sizes.values())
 
     kept: dict[Any, Tensor] = {}
     # Of two reverse types, the one that `ToUndirected` added gives way.
     for kind in sorted(parts, key=lambda kind: kind[1].startswith('rev_')):
         i, j = parts[kind]['edge_index']
-        reverse = union(encode(j, i, stops[-1]))
+        reverse = union(encode(j, i, n))
         if not any(
             other[::-2] == kind[::2] and keys.equal(reverse)
             for other, keys in kept.items()
         ):
-            kept[kind] = union(encode(i, j, stops[-1]))
+            kept[kind] = union(encode(i, j, n))
     relations = [kind for kind in parts if kind in kept]
     found = {
-        'stated_size': (stops[-1], stops[-1]),
+        'stated_size': (n, n),
         'bipartite': False,
         'directed': True,
         'relations': relations,
@@ -165,10 +129,11 @@ def read_labelled(
             return None
         flat = pairs.flatten(1) if isinstance(pairs, Tensor) else pairs
         return {'edge_index': read_index(flat, name)}
+    schema = fields['schema']
     found = {}
     for kind, store in types[1].items():
         part = read_labelled(store, fields, name, positive)
-        if part is not None and kind in fields['relations']:
+        if part is not None and kind in schema.relations:
             found[kind] = part['edge_index']
         elif part is not None:
             raise ValueError(
@@ -178,4 +143,4 @@ def read_labelled(
             )
     if not found:
         return None
-    return typed_pairs(found, fields['relations'], fields['node_types'])
+    return typed_pairs(found, schema.relations, schema.node_types)

@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor
 
-from .edge_set import ATTRIBUTES, EdgeSet
+from .edge_set import EdgeSet
 
 
 def to_tensors(graph: EdgeSet) -> dict[str, Tensor]:
     """Returns all that decides a score. The labels are not among that."""
     index = graph.edge_index
-    found = {x: getattr(graph, x) for x in ('edge_index', *ATTRIBUTES)}
+    found = graph.tensors()
     found['num_nodes'] = index.new_tensor(graph.num_nodes)
     if graph.directed is not None:
         found['directed'] = index.new_tensor(graph.directed, dtype=torch.bool)
@@ -17,31 +17,19 @@ def to_tensors(graph: EdgeSet) -> dict[str, Tensor]:
         found['batch'] = (
             torch.cat(graph.batch) if graph.bipartite else graph.batch
         )
-    return {name: x.clone() for name, x in found.items() if x is not None}
+    return {name: x.clone() for name, x in found.items()}
 
 
 def from_tensors(saved: dict[str, Tensor], like: EdgeSet) -> EdgeSet:
     """Returns the graph that :func:`to_tensors` took apart, on the CPU. It has
     the labels of ``like`` if it has as many nodes."""
     saved = {name: x.cpu() for name, x in saved.items()}
-    size, directed = (
-        saved.pop('num_nodes').tolist(),
-        saved.pop('directed', None),
-    )
+    size = saved.pop('num_nodes').tolist()
+    directed = bool(saved.pop('directed')) if 'directed' in saved else None
     batch = saved.pop('batch', None)
-    graph = EdgeSet(
-        saved.pop('edge_index'),
-        size,
-        directed=None if directed is None else bool(directed),
-        **saved,
-    )
-    if batch is not None:
-        graph = graph.replace(
-            batch=batch.split(size) if graph.bipartite else batch
-        )
-    if graph.num_nodes != like.num_nodes:
-        return graph
-    names = 'labels', 'relations', 'node_types'
-    return graph.replace(
-        **{k: v for k, v in like.fields().items() if k in names}
-    )
+    graph = EdgeSet(num_nodes=size, directed=directed, **saved)
+    if batch is not None and graph.bipartite:
+        batch = batch.split(size)
+    if graph.num_nodes == like.num_nodes:
+        graph = graph.replace(schema=like.schema, bipartite=graph.bipartite)
+    return graph.replace(batch=batch, node_ids=None)

@@ -1,11 +1,12 @@
 """Links as the rows of a pandas table."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..inputs.checks import check_flag
 from .containers import Fields, is_table
 from .labels import (
     Labels,
@@ -16,9 +17,7 @@ from .labels import (
     nearest,
     refuse_lookalikes,
 )
-
-if TYPE_CHECKING:
-    from .edge_set import EdgeSet
+from .schema import Schema
 
 #: The arguments that name a table's columns.
 ROLES = 'source', 'target', 'relation', 'weight', 'time'
@@ -31,11 +30,8 @@ def read_table(
     bipartite: bool | None,
 ) -> Fields:
     """Returns the fields of an :class:`EdgeSet` with the labels in order."""
-    for name, value in ('directed', directed), ('bipartite', bipartite):
-        if value not in (None, True, False):
-            raise TypeError(
-                f"'{name}' must be True, False or None (got {value!r})"
-            )
+    check_flag(directed, 'directed')
+    check_flag(bipartite, 'bipartite')
     columns = {k: v for k, v in columns.items() if v is not None}
     values = _columns(table, columns)
     (sources, i), (targets, j) = (_factorize(values[x]) for x in ROLES[:2])
@@ -204,24 +200,24 @@ def label_column(names: Names, index: Tensor) -> Any:
     return column.array.take(index.cpu().numpy())
 
 
-def write_table(graph: 'EdgeSet') -> Any:
+def write_table(tensors: dict[str, Tensor], schema: Schema) -> Any:
     """Returns the result of :meth:`EdgeSet.to_frame`."""
     import pandas
 
     found = {
-        role: label_column(graph.names(end), graph.edge_index[end])
+        role: label_column(schema.names(end), tensors['edge_index'][end])
         for end, role in enumerate(ROLES[:2])
     }
-    if graph.edge_type is not None:
-        relations = graph.relations or range(0)
-        found['relation'] = label_column(relations, graph.edge_type)
-    if graph.edge_weight is not None:
-        found['weight'] = graph.edge_weight.cpu().numpy()
-    if graph.time is not None:
-        found['time'] = graph.time.cpu().numpy()
-        if (dtype := graph.time_dtype) is not None:
+    if 'edge_type' in tensors:
+        relations = schema.relations or range(0)
+        found['relation'] = label_column(relations, tensors['edge_type'])
+    if 'edge_weight' in tensors:
+        found['weight'] = tensors['edge_weight'].cpu().numpy()
+    if 'time' in tensors:
+        found['time'] = tensors['time'].cpu().numpy()
+        if (dtype := schema.time_dtype) is not None:
             zoned = getattr(dtype, 'tz', None) is not None
             times = pandas.to_datetime(found['time'], unit='ns', utc=zoned)
             found['time'] = times.astype(dtype)
-    names = graph.columns or {}
+    names = schema.columns or {}
     return pandas.DataFrame({names.get(k, k): v for k, v in found.items()})

@@ -160,6 +160,14 @@ def check_count(
     return value.__index__()
 
 
+def check_flag(value: Any, name: str) -> None:
+    """Raises unless ``value`` is a boolean or ``None``."""
+    if value not in (None, True, False):
+        raise TypeError(
+            f"'{name}' must be True, False or None (got {value!r})"
+        )
+
+
 def check_width(value: Any, name: str) -> int:
     """Returns ``value`` as a number of channels."""
     return check_count(value, name, 1, MAX_CHANNELS)

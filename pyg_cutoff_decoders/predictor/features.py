@@ -10,7 +10,6 @@ from torch import Tensor
 from ..edges.containers import is_table, matrix_entries
 from ..edges.edge_set import EdgeSet
 from ..edges.labels import Labels, Names, in_order, listed, locate
-from ..edges.renumbering import renumber
 
 #: A dense NumPy array or a SciPy ``csr_array``.
 Matrix = Any
@@ -51,8 +50,7 @@ def with_nodes_of(x: Any, graph: EdgeSet) -> EdgeSet:
         edge_index=graph.edge_index[:, :0],
         labels=labels if graph.bipartite else labels[0],
         bipartite=graph.bipartite,
-    )
-    nodes = renumber(nodes, graph, 'x')
+    ).numbered_as(graph, 'x')
     return graph.replace(labels=nodes.labels, stated_size=nodes.shape)
 
 
