@@ -62,6 +62,8 @@ def _triton_interprets() -> bool:
 @functools.cache
 def _module(backend: str, name: str) -> Any:
     # Numba and Triton load on first use.
+    if '.' in name:
+        return importlib.import_module(f'{name}.{backend}_backend')
     return importlib.import_module(f'{_KERNELS}.{backend}_backend.{name}')
 
 
@@ -80,6 +82,7 @@ def _choose(name: str, device: torch.device) -> str:
 
 
 def _warn(name: str, device: torch.device, cause: str) -> None:
+    name = name.rpartition('.')[2]
     if (name, device) not in _warned:
         _warned.add((name, device))
         warn(
@@ -94,7 +97,7 @@ def run_kernel(
     backend: str, x: Tensor, name: str, work: Callable[[Any], T]
 ) -> T:
     """Calls ``work`` with the module ``name`` of the kernels for the device of
-    ``x``.
+    ``x``. A ``name`` with a dot is a package with a module for each backend.
 
     Where ``'auto'`` meets a kernel that fails, the twin does the work again.
     What the twin cannot do either is the caller's error. If the kernel failed
