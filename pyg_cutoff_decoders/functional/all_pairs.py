@@ -97,6 +97,8 @@ def all_pairs_loss(
         'all pairs', graphs, lambda: _plan(space, *graphs)
     )
     check_not_all_excluded(given, index.size(1), 'edge_index')
+    if not isinstance(pos_weight, str) and regularization == 0:
+        matrix.decoder.expect_odds(pos_weight * num_edges, num_others)
     with torch.autocast(matrix.src.device.type, enabled=False):
         structure = matrix.structure()
         left, right, taint = _quarantine(*matrix.factors(structure), space)
@@ -157,13 +159,10 @@ def _quarantine(
     """Returns the factors without NaN, and a multiplier for each graph's loss
     that is NaN if its factors were. Inside a tile, a NaN would reach the
     gradients of other graphs."""
+    total = left.detach().sum() + right.detach().sum()
     if not space.batched:
-        return (
-            left,
-            right,
-            1 + (0 * left.detach()).sum() + (0 * right.detach()).sum(),
-        )
-    if (left.detach().sum() + right.detach().sum()).isfinite():
+        return left, right, 1 + 0 * total
+    if total.isfinite():
         return left, right, 1.0
     taint = left.new_ones(space.num_graphs)
     for x, side in (left, space.src), (right, space.dst):

@@ -118,7 +118,9 @@ class _Lengths(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
-        lengths = row_norm(x)
+        lengths = torch.linalg.vector_norm(x, dim=1)
+        if not x.is_cpu or lengths.isinf().any():  # A GPU would have to wait.
+            lengths = row_norm(x)
         ctx.save_for_backward(x, lengths)
         return lengths
 

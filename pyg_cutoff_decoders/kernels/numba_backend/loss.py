@@ -16,11 +16,23 @@ from torch import Tensor
 from ..pairs import TILE, Pairs
 from ..torch_backend.loss import Weigh
 from .runtime import arrays, inline, kernel, zeros
-from .simd import decay, fma, if_negative, larger, load, prefetch, splat, store
+from .simd import (
+    count_bits,
+    decay,
+    fma,
+    greater,
+    if_negative,
+    larger,
+    load,
+    prefetch,
+    splat,
+    store,
+    to_double,
+)
 from .threads import num_parts, run, share
 from .tiles import accumulate, multiply, pack, transpose, unpack
 
-LANES = 32
+LANES = 16
 
 
 @kernel
@@ -40,10 +52,10 @@ def _mask(
     first: int,
     bounds: Any,
     cursor: ndarray,
-    due: int,
-) -> int:
-    # Fills what is no pair. Tiles come from left to right, and no skipped
-    # pair that is still to come lies before `due`, which is returned.
+    due: ndarray,
+) -> None:
+    # Fills what is no pair. Tiles come from left to right, and a row has no
+    # skipped pair still to come before its column in `due`.
     start, stop, _, skip_stop, skip = pairs
     if first < bounds[2] or first + TILE > bounds[3] or height < TILE:
         for a in range(TILE):
@@ -53,19 +65,19 @@ def _mask(
                 tile[b, a] = fill
             for b in range(max(end, 0), TILE):
                 tile[b, a] = fill
-    if due < first + TILE:
-        due = bounds[1]
-        for a in range(height):
-            c = cursor[a]
-            while c < skip_stop[top + a]:
-                if skip[c] >= first + TILE:
-                    due = min(due, skip[c])
-                    break
-                if skip[c] >= first:
-                    tile[skip[c] - first, a] = fill
-                c += 1
-            cursor[a] = c
-    return due
+    rows = greater(splat(due, first + TILE, TILE), load(due, 0, TILE, TILE))
+    while rows != 0:
+        a = count_bits(~rows & (rows - 1))
+        rows &= rows - 1
+        due[a] = np.inf
+        while a < height and cursor[a] < skip_stop[top + a]:
+            column = skip[cursor[a]]
+            if column >= first + TILE:
+                due[a] = column
+                break
+            if column >= first:
+                tile[column - first, a] = fill
+            cursor[a] += 1
 
 
 @inline
@@ -89,21 +101,34 @@ def _pull(
 
 
 @inline
-def _softplus(tile: ndarray, factors: ndarray, ramps: ndarray) -> None:
+def _add(sums: ndarray, lane: int, more: Any) -> None:
+    store(sums, lane, LANES, load(sums, lane, LANES, LANES) + more)
+
+
+@inline
+def _softplus(
+    tile: ndarray, decays: ndarray, products: ndarray, sums: ndarray
+) -> None:
     # Turns logits into their sigmoids. softplus(x) = max(x, 0) + log(1 + e)
     # with e = exp(-|x|), so a lane needs the sum of the first terms and only
     # the product of the 1 + e, which is kept less 1 so that a tiny e counts.
+    # One loop would be slower, as its chain of dependent steps is too long.
+    for at in range(0, TILE * TILE, LANES):
+        store(decays, at, LANES, decay(load(tile, at, LANES, LANES)))
     zero, one = splat(tile, 0, LANES), splat(tile, 1, LANES)
     for lane in range(0, TILE, LANES):
         product = ramp = zero
         for at in range(lane, TILE * TILE, TILE):
             x = load(tile, at, LANES, LANES)
-            e = decay(x)
+            e = load(decays, at, LANES, LANES)
             store(tile, at, LANES, if_negative(x, e, one) / (one + e))
             product = fma(product, one + e, e)
-            ramp = ramp + if_negative(x, zero, x)
-        store(factors, lane, LANES, product)
-        store(ramps, lane, LANES, ramp)
+            ramp = ramp + larger(zero, x)
+        so_far = load(products, lane, LANES, LANES)
+        _add(
+            products, lane, fma(so_far, to_double(product), to_double(product))
+        )
+        _add(sums, lane, to_double(ramp))
 
 
 @inline
@@ -114,7 +139,7 @@ def _square(tile: ndarray, sums: ndarray) -> None:
             x = load(tile, at, LANES, LANES)
             store(tile, at, LANES, x + x)
             total = fma(x, x, total)
-        store(sums, lane, LANES, total)
+        _add(sums, lane, to_double(total))
 
 
 @kernel
@@ -137,32 +162,32 @@ def _sweep(
     # parts of one turn therefore never write to the same gradient.
     depth, fill = left.shape[1], 0.0 if square else -np.inf
     tile, flipped = scratch[0], scratch[1]
-    factors, ramps = scratch[2, 0], scratch[2, 1]
+    limit = splat(sums, 1e280, TILE)  # A tile's product is up to 2e19.
     for top in range(rows[0] + part * TILE, rows[1], parts * TILE):
         height = min(TILE, rows[1] - top)
-        bounds, due = _bounds(pairs, top, height), np.int64(0)
-        cursor, product = pairs[2][top : top + height].copy(), np.zeros(TILE)
+        bounds, due = _bounds(pairs, top, height), np.zeros(TILE)
+        cursor = pairs[2][top : top + height].copy()
+        totals = np.zeros(TILE)
+        products = np.zeros(TILE)
         low = bounds[0] // TILE + (part + turn - bounds[0] // TILE) % parts
         for j in range(low * TILE, bounds[1], parts * TILE):
             multiply(tile, 0, right, j * depth, left, top * depth, TILE, depth)
-            due = _mask(tile, fill, pairs, top, height, j, bounds, cursor, due)
+            _mask(tile, fill, pairs, top, height, j, bounds, cursor, due)
             if square:
-                _square(tile, ramps)
+                _square(tile, totals)
             else:
-                _softplus(tile, factors, ramps)
-            for a in range(height):
-                sums[top + a] += ramps[a]
-                product[a] += factors[a] * (1 + product[a])
-                if product[a] > 1e280:  # A tile multiplies it by up to 2e19.
-                    sums[top + a] += math.log(product[a])
-                    product[a] = 0.0
+                _softplus(tile, flipped, products, totals)
+            if greater(load(products, 0, TILE, TILE), limit) != 0:
+                for a in range(TILE):
+                    totals[a] += math.log1p(products[a])
+                    products[a] = 0.0
             if need_grad:
                 _pull(
                     tile, flipped, left, right, top, j, grad_left, top,
                     grad_right,
                 )  # fmt: skip
         for a in range(height):
-            sums[top + a] += math.log1p(product[a])
+            sums[top + a] += totals[a] + math.log1p(products[a])
 
 
 def row_sums(
@@ -179,7 +204,7 @@ def row_sums(
     grads = zeros(a.shape, np.float64), zeros(b.shape, np.float64)
 
     def task(band: slice, turn: int, parts: int, part: int) -> None:
-        scratch = zeros((3, TILE, TILE), a.dtype)
+        scratch = zeros((2, TILE, TILE), a.dtype)
         mine = (band.start, band.stop), part, turn, parts
         _sweep(a, b, lists, sums, *grads, need_grad, square, scratch, *mine)
 
@@ -214,15 +239,13 @@ def _exponentials(
     stride = strip.shape[1] * TILE * TILE
     for top in range(rows[0], rows[1], TILE):
         height, r = min(TILE, rows[1] - top), (top - rows[0]) // TILE
-        bounds, due = _bounds(pairs, top, height), np.int64(0)
+        bounds, due = _bounds(pairs, top, height), np.zeros(TILE)
         cursor = pairs[2][top : top + height].copy()
         best = np.full(TILE, -np.inf, left.dtype)
         for t in range(*columns):
             kept, peak, j = strip[t, r], peaks[t, r], (origin + t) * TILE
             multiply(tile, 0, right, j * depth, left, top * depth, TILE, depth)
-            due = _mask(
-                tile, -np.inf, pairs, top, height, j, bounds, cursor, due
-            )
+            _mask(tile, -np.inf, pairs, top, height, j, bounds, cursor, due)
             for lane in range(0, TILE, LANES):
                 high, total = lowest, splat(tile, 0, LANES)
                 for at in range(lane, TILE * TILE, TILE):

@@ -7,7 +7,6 @@ with one node to a lane. As in :mod:`.simd`, offsets count elements.
 from typing import Any
 
 import numpy as np
-import torch
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, codegen, config
@@ -69,10 +68,10 @@ def pack(x: Tensor, scale: Tensor | None = None) -> ndarray:
 
 
 def unpack(tiles: ndarray, like: Tensor) -> Tensor:
-    """Undoes :func:`pack`. The result has the shape of ``like``."""
-    rows = np.empty(like.shape, tiles.dtype)
-    _by_tile(_unpack, tiles, rows)
-    return torch.from_numpy(rows)
+    """Undoes :func:`pack`. The result has the shape and dtype of ``like``."""
+    rows = like.new_empty(like.shape)
+    _by_tile(_unpack, tiles, rows.numpy())
+    return rows
 
 
 def _vector_at(builder: Any, base: Any, offset: Any, vector: Any) -> Any:
@@ -133,8 +132,15 @@ def _product(row_step: int, depth_step: int, add: bool) -> Any:
                         )
                     builder.store(value, target, align=1)
 
-            split = builder.sub(args[6], builder.srem(args[6], I64(_ROWS)))
-            spans = (I64(0), split, _ROWS), (split, args[6], 2)
+            # Two rows alone would wait for their own sums, so four go first.
+            rest = builder.srem(args[6], I64(_ROWS))
+            split = builder.sub(args[6], rest)
+            last = builder.sub(args[6], builder.srem(rest, I64(4)))
+            spans = (
+                (I64(0), split, _ROWS),
+                (split, last, 4),
+                (last, args[6], 2),
+            )
             panels = I64(0), I64(TILE), I64(lanes)
             with cgutils.for_range_slice(builder, *panels) as (lane, _):
                 for start, stop, height in spans:
@@ -157,38 +163,52 @@ accumulate = _product(row_step=TILE, depth_step=1, add=True)
 @intrinsic
 def transpose(_: Any, out: Any, tile: Any) -> Any:
     """Writes the transpose of a square tile to ``out``."""
-    side = (512 if _ROW_BITS > 512 else 256) // tile.dtype.bitwidth
+    # Shuffles are cheapest within 128 bits. So a line joins such pieces of
+    # several rows, and the small squares in it are transposed side by side.
+    side = 128 // tile.dtype.bitwidth
+    lanes = (512 if _ROW_BITS > 512 else 256) // tile.dtype.bitwidth
     zips = [
-        [k + half + source for k in range(side // 2) for source in (0, side)]
+        [
+            k - k % side + half + k % side // 2 + k % 2 * lanes
+            for k in range(lanes)
+        ]
         for half in (0, side // 2)
     ]
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
         to = address(context, builder, out, args[0], I64(0))
         source = address(context, builder, tile, args[1], I64(0))
-        vector = ir.VectorType(context.get_value_type(tile.dtype), side)
+        element = context.get_value_type(tile.dtype)
 
-        def line(base: Any, row: Any, col: Any, k: int) -> Any:
+        def at(base: Any, row: Any, col: Any, k: int, count: int) -> Any:
             row = builder.mul(builder.add(row, I64(k)), I64(TILE))
+            vector = ir.VectorType(element, count)
             return _vector_at(builder, base, builder.add(row, col), vector)
 
-        blocks = I64(0), I64(TILE), I64(side)
+        def line(i: Any, j: Any, k: int, count: int) -> Any:
+            if count == side:
+                return builder.load(at(source, i, j, k, side), align=1)
+            halves = (line(i, j, k + h, count // 2) for h in (0, count // 2))
+            return shuffle(builder, *halves, list(range(count)))
+
         with (
-            cgutils.for_range_slice(builder, *blocks) as (i, _),
-            cgutils.for_range_slice(builder, *blocks) as (j, _),
+            cgutils.for_range_slice(builder, I64(0), I64(TILE), I64(side)) as (
+                j,
+                _,
+            ),
+            cgutils.for_range_slice(
+                builder, I64(0), I64(TILE), I64(lanes)
+            ) as (i, _),
         ):
-            lines = [
-                builder.load(line(source, i, j, k), align=1)
-                for k in range(side)
-            ]
-            # Zipping the halves log2(side) times transposes a block.
+            lines = [line(i, j, k, lanes) for k in range(side)]
+            # Zipping the halves log2(side) times transposes a square.
             for _ in range(side.bit_length() - 1):
                 lines = [
-                    shuffle(builder, lines[k], lines[k + side // 2], lanes)
+                    shuffle(builder, lines[k], lines[k + side // 2], picks)
                     for k in range(side // 2)
-                    for lanes in zips
+                    for picks in zips
                 ]
             for k, value in enumerate(lines):
-                builder.store(value, line(to, j, i, k), align=1)
+                builder.store(value, at(to, j, i, k, lanes), align=1)
 
     return types.none(out, tile), emit

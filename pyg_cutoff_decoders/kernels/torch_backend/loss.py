@@ -28,7 +28,7 @@ def row_sums(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Returns each row's sum over its pairs of the softplus, or the
     ``square``, of ``left @ right.T``, and the gradients of the total for
-    ``left`` and ``right``, all in float64.
+    ``left`` and ``right``. All three are added up in float64.
 
     Only the rows in ``bands``, which start on tile boundaries, are visited.
     Without ``need_grad`` the gradients stay zero.
