@@ -30,6 +30,8 @@ from pyg_cutoff_decoders import (
     softmax_loss,
     top_links,
 )
+from pyg_cutoff_decoders.edges.edge_set import as_edge_set
+from pyg_cutoff_decoders.predictor.features import read_features
 
 pytestmark = pytest.mark.filterwarnings('ignore:Sparse')
 STOCK = InnerProductDecoder()
@@ -171,15 +173,50 @@ def test_one_answer_in_every_container(name, n, seed, directed):
 
 
 @pytest.mark.parametrize('layout', ['default', 'SparseTensor'])
-@pytest.mark.parametrize('bare', [False, True])
-def test_a_stored_type_of_zero_is_an_edge(layout, bare):
+@pytest.mark.parametrize('first', [0, 1])
+def test_the_types_in_an_adj_t(layout, first):
     if layout == 'SparseTensor':
         pytest.importorskip('torch_sparse')
-    index, types = torch.tensor([[0, 1, 2, 3], [1, 2, 3, 4]]), torch.arange(4)
+    index = torch.tensor([[0, 1, 2, 3], [1, 2, 3, 4]])
+    types = first + torch.arange(4)
     graph = ToSparseTensor('edge_type')(data(index, 5, edge_type=types))
-    edges = EdgeSet(graph.adj_t if bare else graph)
-    assert edges.edge_index.equal(index.flip(0) if bare else index)
-    assert edges.edge_type.equal(types)
+    assert EdgeSet(graph).edge_index.equal(index)  # A stored 0 is an edge.
+    edges = as_edge_set(graph, 'graph', typed=True)
+    assert edges.edge_type.equal(types) and edges.edge_weight is None
+    if first == 0:
+        assert EdgeSet(graph).edge_type.equal(types)
+    else:  # Where no types are needed, these may be counts.
+        assert EdgeSet(graph).edge_weight.tolist() == [1, 2, 3, 4]
+    graph.edge_type = types
+    assert EdgeSet(graph).edge_weight is None
+    graph.edge_type = types.flip(0)
+    edges = as_edge_set(graph, 'graph', typed=True)
+    assert edges.edge_weight.tolist() == types.clamp(min=1).tolist()
+
+
+@pytest.mark.parametrize('dtype', [torch.int64, torch.uint8, torch.float32])
+@pytest.mark.parametrize('layout', [torch.sparse_coo, torch.sparse_csr])
+def test_the_values_of_a_bare_matrix_are_weights(dtype, layout):
+    index, weight = [[0, 1, 2], [1, 2, 3]], torch.tensor([2, 0, 5]).to(dtype)
+    graph = torch.sparse_coo_tensor(index, weight, (3, 4))
+    edges = EdgeSet(graph.to_sparse(layout=layout))
+    assert edges.edge_index.tolist() == [[0, 2], [1, 3]]
+    assert edges.edge_weight.tolist() == [2, 5] and edges.edge_type is None
+
+
+@pytest.mark.parametrize('method', ['fill_cache_', 'to_dense', 'get_csr'])
+@pytest.mark.parametrize('wrap', [lambda x: x, lambda x: Data(edge_index=x)])
+def test_the_cache_of_an_edge_index_states_no_size(method, wrap):
+    pairs = torch.tensor([[0, 1, 2, 5], [1, 2, 0, 2]])
+    index = EdgeIndex(pairs, sort_order='row')
+    getattr(index, method)()
+    assert EdgeSet(wrap(index)).num_nodes == 6
+    z = torch.randn(6, 2)
+    found = top_links(STOCK, z, 3, exclude=wrap(index))
+    close(found, top_links(STOCK, z, 3, exclude=pairs))
+    assert EdgeSet(wrap(index), (6, 3)).num_nodes == (6, 3)
+    stated = EdgeIndex(pairs, sparse_size=(6, 4))
+    assert EdgeSet(wrap(stated)).num_nodes == (6, 4)
 
 
 def test_an_edge_set_keeps_what_its_container_states():
@@ -282,6 +319,64 @@ def test_a_whole_hetero_data():
         assert ranks.tolist() == [2.5, 2.5, 2, 2, 2, 2, 2, 2]
 
 
+def sampled(whole, ids, edges, kind, links):
+    """What a link loader gives, for the nodes `ids` and the local `edges`."""
+    batch = HeteroData({x: {'n_id': torch.tensor(ids[x])} for x in ids})
+    for key, pairs in zip(whole.edge_types, edges, strict=True):
+        batch[key].edge_index = torch.tensor(pairs, dtype=torch.long)
+    batch[kind].edge_label_index = torch.tensor(links)
+    batch[kind].input_id = torch.arange(len(links[0]))
+    return batch
+
+
+def friends(reverse='rev_likes'):
+    whole = HeteroData(u={'num_nodes': 4}, m={'num_nodes': 3})
+    likes = torch.tensor([[0, 1, 3, 3], [0, 2, 2, 1]])
+    whole['u', 'likes', 'm'].edge_index = likes
+    whole['m', reverse, 'u'].edge_index = likes.flip(0)
+    whole['u', 'knows', 'u'].edge_index = torch.tensor([[3, 3], [1, 0]])
+    return whole
+
+
+@pytest.mark.parametrize('kind', ['likes', 'knows'])
+def test_a_loader_batch_has_the_relations_of_the_whole_graph(kind):
+    whole, ids = friends(), {'u': [3, 1, 0], 'm': [2, 1, 0]}
+    edges = [[1], [0]], [[1], [0]], [[], []]
+    links = [[0], [0]] if kind == 'likes' else [[0], [1]]
+    batch = sampled(whole, ids, edges, kind, links)
+    assert EdgeSet(batch).relations == EdgeSet(whole).relations
+    decoder, z = RelationalDecoder(2, 4), torch.randn(6, 4)
+    loss = softmax_loss(decoder, z, batch, known=whole, side='destination')
+    # The user 3 is row 0. Its link comes first, and its known one is left out.
+    ends = [3, 0, 1, 2, 5] if kind == 'likes' else [1, 0, 3, 4, 5]
+    types = torch.full([5], int(kind == 'knows'))
+    logits = decoder(z, [[0] * 5, ends], types, False)
+    close(loss, -logits.log_softmax(dim=0)[0])
+
+
+def test_a_loader_batch_does_not_guess_its_reverse_types():
+    whole, ids = friends('liked_by'), {'u': [3, 1], 'm': [2, 1]}
+    edges = [[1], [0]], [[1], [0]], [[], []]
+    batch = sampled(whole, ids, edges, 'knows', [[0], [1]])
+    with pytest.raises(ValueError, match="liked_by.*'rev_likes'"):
+        softmax_loss(RelationalDecoder(3, 4), torch.randn(4, 4), batch)
+
+
+def test_features_of_nodes_that_are_listed_out_of_order():
+    x = torch.arange(5.0)[:, None]
+
+    def first_row(nodes):
+        graph = EdgeSet(nx.path_graph(nodes))
+        rows = read_features(x, graph, by_label=False)[0]
+        return graph.names(0)[rows.nodes[0]]
+
+    assert first_row([3, 1, 0, 2, 4]) == 0
+    assert first_row([1, 2, 3, 4, 5]) == 1
+    assert first_row('dbace') == 'd'
+    with pytest.raises(ValueError, match=r"\[4, 2, 1, 3, 5\].*'DataFrame'"):
+        package.fit_links(nx.path_graph([4, 2, 1, 3, 5]), x=x)
+
+
 @pytest.mark.parametrize('prepared', [False, True])
 def test_a_batch_brings_its_batch(prepared):
     pair = data(torch.tensor([[0, 1], [1, 0]]), 2)
@@ -333,7 +428,9 @@ def test_one_relation_reads_its_own_triples():
     ]
     assert top_links(one, z, 1, nodes=[2], exclude=triples)[1] == 0
     assert top_links(one, z, 1, nodes=[0], exclude=triples.edge_index)[1] == 3
-    assert package.reconstruction_report(one, z, triples).exact
+    # The decoder is symmetric, so it also draws the reverse of the triple.
+    report = package.reconstruction_report(one, z, triples)
+    assert (report.true_positives, report.wrong_pairs) == (1, 1)
     assert all_pairs_loss(one, z, triples) == all_pairs_loss(
         one, z, [[0], [2]]
     )

@@ -85,6 +85,15 @@ def test_empty_rows_leave_integers_whole():
     [
         (lambda: read([1, 2], [2, 3]), "such as 2; pass 'bipartite=True'"),
         (lambda: read([1, 2], [2, 3], r=['p', 'q']), 'share labels'),
+        (lambda: read(['1', 'a'], ['1', 'b'], r=['p', 'q']), "such as '1'"),
+        (lambda: read(['a', ''], ['x', 'y']), "'a' has blank"),
+        (lambda: read(['a'], ['x'], r=[' ']), "'r' has blank"),
+        (lambda: read(pd.Categorical(np.float32([2**24])), [1]), 'too large'),
+        (lambda: read([1], [2], t=[datetime.date(1, 1, 1)]), '"t".*1677'),
+        (lambda: read([1], [2], t=np.array(['9999'], 'M8[s]')), '"t".*2262'),
+        (lambda: read([1], [2], t=np.uint64([2**63])), r'"t".*2\*\*63'),
+        (lambda: read([1], [2], t=[pd.Period('2020')]), '"t".*to_timestamp'),
+        (lambda: read([1], [2], t=[pd.Timedelta(1)]), '"t".*total_seconds'),
         (lambda: read([1, 2], ['1', '3']), 'print alike'),
         (lambda: read(['Ann', ' Ann '], ['x', 'y']), 'print alike'),
         (lambda: read(['Zo\xeb'], ['Zoe\u0308']), 'print alike'),
@@ -125,6 +134,79 @@ def test_empty_rows_leave_integers_whole():
 def test_bad_tables(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_shared_labels_that_are_not_all_digits_are_one_kind():
+    graph = read(['1', 'a'], ['a', '1'], r=['p', 'q'])
+    assert graph.num_nodes == 2 and graph.directed
+
+
+@pytest.mark.parametrize('dtype', ['Int64', 'UInt8', 'Float32', object])
+def test_numbers_in_the_dtypes_of_pandas(dtype):
+    column = pd.Series([3, 1], dtype=dtype)
+    graph = read(['a', 'b'], ['x', 'y'], w=column, t=column)
+    bare = EdgeSet(graph.edge_index, edge_weight=column, time=column)
+    for edges in graph, bare:
+        assert edges.edge_weight.tolist() == edges.time.tolist() == [3, 1]
+
+
+def test_columns_of_pyarrow():
+    pytest.importorskip('pyarrow')
+    ids = pd.Series([2.0**24, 1], dtype='float[pyarrow]')
+    with pytest.raises(ValueError, match="'a' holds floats too large"):
+        read(ids, [1, 2])
+    days = pd.Series([datetime.date(1970, 1, 2)], dtype='date32[pyarrow]')
+    graph = read(pd.Series([7], dtype='double[pyarrow]'), [1], t=days)
+    assert repr(graph.labels) == '([7], [1])' and graph.time == 86_400 * 10**9
+
+
+@pytest.mark.parametrize(
+    'library, kind', [('polars', 'DataFrame'), ('pyarrow', 'table')]
+)
+def test_tables_of_other_libraries(library, kind):
+    build = getattr(pytest.importorskip(library), kind)
+    table = build({'a': [0, 1], 'b': [2, 3]})
+    for call in EdgeSet, lambda x: EdgeSet.from_table(x, 'a', 'b'):
+        with pytest.raises(TypeError, match=f'got a {library}.*to_pandas'):
+            call(table)
+
+
+NOON = pd.Timestamp('2024-03-01 12:00')
+
+
+@pytest.mark.parametrize(
+    'time',
+    [
+        NOON,
+        NOON.to_pydatetime(),
+        NOON.to_datetime64(),
+        NOON.tz_localize('UTC').tz_convert('Asia/Tokyo'),
+        [NOON, NOON],
+        pd.Series([NOON, NOON], index=[5, 6]).dt.tz_localize('UTC'),
+        pd.Categorical([NOON, NOON]),
+    ],
+    ids=range(7),
+)
+def test_datetimes_beside_bare_edges(time):
+    graph = EdgeSet([[0, 1], [1, 2]], time=time)
+    assert graph.time.tolist() == [NOON.value] * 2
+    assert [x.value for x in graph.to_frame().time] == [NOON.value] * 2
+
+
+@pytest.mark.parametrize(
+    'time, message',
+    [
+        (np.datetime64('9999-12-31'), 'to 2262.*got 9999'),
+        (datetime.datetime(9999, 12, 31), 'to 2262'),
+        ([datetime.date(1, 1, 1)], 'from 1677'),
+        (np.array(['NaT'], 'M8[s]'), 'got NaT'),
+        (np.uint64([2**63]), r'below 2\*\*63'),
+        (torch.from_numpy(np.uint64([2**63])), r'below 2\*\*63'),
+    ],
+)
+def test_times_that_do_not_fit_in_64_bits(time, message):
+    with pytest.raises(ValueError, match=f"'time' must.*{message}"):
+        EdgeSet([[0], [1]], time=time)
 
 
 def test_like_takes_a_numbering():

@@ -5,8 +5,7 @@ A reader returns what its container states, under the names of the fields of
 """
 
 import sys
-from collections.abc import Iterator
-from numbers import Real
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import networkx as nx
@@ -19,14 +18,16 @@ from torch_geometric.data.storage import EdgeStorage
 from torch_geometric.typing import SparseTensor
 
 from ..inputs.checks import as_indices
+from ..inputs.indices import read_numbers
 from .labels import Labels
 
 Fields = dict[str, Any]
 
 
-def read_container(graph: Any, name: str, labels: Any = None) -> Fields:
+def read_container(graph: Any, name: str, labels: Any, typed: bool) -> Fields:
     """Returns the edges of ``graph``, and what it states about them. A
-    NetworkX graph is numbered by ``labels``, if those are given."""
+    NetworkX graph is numbered by ``labels``, if those are given. If the call
+    is ``typed``, the integers in an ``adj_t`` are edge types."""
     if type(graph) is Tensor and graph.layout == torch.strided:
         return {'edge_index': graph}
     if isinstance(graph, TemporalData):
@@ -35,14 +36,13 @@ def read_container(graph: Any, name: str, labels: Any = None) -> Fields:
         found['time'] = graph._store.get('t')
         return found | {'edge_index': index, 'directed': True}
     if isinstance(graph, (Data, EdgeStorage)):
-        return _read_store(graph, name)
+        return _read_store(graph, name, typed)
     if isinstance(graph, nx.reportviews.OutEdgeView):
         graph = graph._graph
     if isinstance(graph, nx.Graph):
         return _read_networkx(graph, name, labels)
     if isinstance(graph, EdgeIndex):
-        n, m = graph.sparse_size()
-        return {'edge_index': graph} | ({} if None in (n, m) else _shape(n, m))
+        return _read_edge_index(graph)
     if (entries := matrix_entries(graph, name)) is not None:
         return _read_matrix(*entries, hasattr(graph, 'tocoo'))
     if graph is None:
@@ -96,12 +96,15 @@ def matrix_entries(
     return index, values, (shape[0], shape[1])
 
 
-def _are_types(values: Tensor) -> bool:
-    """Returns whether a matrix holds edge types, which are integers from 0, as
-    after ``ToSparseTensor(attr='edge_type')``."""
-    if values.is_floating_point() or values.dtype == torch.bool:
-        return False
-    return len(values) > 0 and bool(values.min() == 0)
+def _read_edge_index(index: EdgeIndex) -> Fields:
+    n, m = index.sparse_size()
+    if n is None or m is None:
+        return {'edge_index': index}
+    if n != m and index.numel() > 0:
+        # PyG caches this as the size of an index that was given none.
+        if (index.as_tensor().amax(dim=1) + 1).tolist() == [n, m]:
+            return {'edge_index': index}
+    return {'edge_index': index} | _shape(n, m)
 
 
 def _read_matrix(
@@ -111,26 +114,32 @@ def _read_matrix(
     unclear = not scipy and shape[0] == shape[1]
     found = {'edge_index': index, 'may_be_transposed': unclear}
     if values is not None and values.dim() == 1:
-        if _are_types(values):
-            found['edge_type'] = values
-        else:
-            stored = values != 0
-            found['edge_index'] = index[:, stored]
-            if not (values[stored] == 1).all():
-                found['edge_weight'] = values[stored]
+        stored = values != 0
+        found['edge_index'] = index[:, stored]
+        if not (values[stored] == 1).all():
+            found['edge_weight'] = values[stored]
     return found | _shape(*shape)
 
 
-def _read_store(graph: Any, name: str) -> Fields:
+def _read_values(values: Tensor, types: Any, typed: bool) -> Fields:
+    """Returns what the values of an ``adj_t`` are, beside its store's own
+    ``types``. ``ToSparseTensor`` puts types there as well as weights."""
+    whole = not (values.is_floating_point() or values.dtype == torch.bool)
+    if whole and len(values) > 0:
+        if types is None and (values.min() == 0 or typed):
+            return {'edge_type': values}
+        if isinstance(types, Tensor) and types.equal(values):
+            return {}
+    if (values == 1).all():
+        return {}
+    # The values may be types even so, and then a stored 0 is an edge.
+    return {'edge_weight': values.masked_fill(values == 0, 1)}
+
+
+def _read_store(graph: Any, name: str, typed: bool) -> Fields:
     store = graph._store if isinstance(graph, Data) else graph
-    key = next(
-        (
-            x
-            for x in ('edge_index', 'adj_t', 'adj')
-            if store.get(x) is not None
-        ),
-        None,
-    )
+    keys = 'edge_index', 'adj_t', 'adj'
+    key = next((x for x in keys if store.get(x) is not None), None)
     nodes = _read_nodes(graph)
     if key is None:
         if labelled_pairs(graph, name) is None:
@@ -139,7 +148,7 @@ def _read_store(graph: Any, name: str) -> Fields:
     if (entries := matrix_entries(store[key], name)) is None:
         found = {'edge_index': store[key]}
         if isinstance(store[key], EdgeIndex):
-            found = read_container(store[key], name)
+            found = _read_edge_index(store[key])
         count = np.shape(store[key][0])[-1] if len(store[key]) else 0
         return found | _attributes(store, count, name) | nodes
 
@@ -149,11 +158,7 @@ def _read_store(graph: Any, name: str) -> Fields:
     # Making the matrix can merge edges, and the attributes then fit no edge.
     found = _attributes(store, index.size(1), None)
     if values is not None and values.dim() == 1:
-        if _are_types(values):
-            found.setdefault('edge_type', values)
-        elif not (values == 1).all():
-            # The values may be types here too, so a stored 0 is an edge.
-            found['edge_weight'] = values.masked_fill(values == 0, 1)
+        found |= _read_values(values, found.get('edge_type'), typed)
     if None in nodes.get('stated_size', [None]):
         nodes = _shape(*shape) | nodes | {'stated_size': shape}
     return found | nodes | {'edge_index': index}
@@ -209,6 +214,18 @@ def _node_stores(graph: Any) -> tuple[Any, list[Any]]:
     return parent, [stores.get(kind, {}) for kind in graph._key[::2]]
 
 
+def _node_vectors(whole: Any, stores: Iterable[Any]) -> dict[str, list[Any]]:
+    """Returns the ``batch`` and the ``node_ids`` of each of the node
+    ``stores``, if they all have them."""
+    found = {}
+    if isinstance(whole, Batch):  # A loader's `batch` numbers its seeds.
+        found['batch'] = [store.get('batch') for store in stores]
+    # People give a whole graph an `n_id` too. A loader also adds `input_id`.
+    if whole is not None and any('input_id' in x for x in whole.stores):
+        found['node_ids'] = [store.get('n_id') for store in stores]
+    return {k: v for k, v in found.items() if all(x is not None for x in v)}
+
+
 def _read_nodes(graph: Any) -> Fields:
     whole, stores = _node_stores(graph)
     found: Fields = {}
@@ -216,15 +233,10 @@ def _read_nodes(graph: Any) -> Fields:
         found = {'stated_size': size, 'bipartite': False}
     if isinstance(graph, EdgeStorage):
         found['bipartite'] = graph.is_bipartite()
-    for field, key in ('node_ids', 'n_id'), ('batch', 'batch'):
-        ends = tuple(store.get(key) for store in stores)
-        if all(end is not None for end in ends):
-            found[field] = ends if found.get('bipartite') else ends[0]
-    if not isinstance(whole, Batch):  # A loader's `batch` numbers its seeds.
-        found.pop('batch', None)
-    # People give a whole graph an `n_id` too. A loader also adds `input_id`.
-    if 'node_ids' in found and not any('input_id' in x for x in whole.stores):
-        del found['node_ids']
+    for field, ends in _node_vectors(whole, stores).items():
+        found[field] = tuple(ends) if found.get('bipartite') else ends[0]
+    if 'batch' in found:
+        found['num_graphs'] = whole.num_graphs
     return found
 
 
@@ -254,14 +266,9 @@ def _read_networkx(graph: Any, name: str, labels: Any) -> Fields:
         'labels': labels,
     }
     if any(weight is not None for *_, weight in rows):
-        for u, v, weight in rows:
-            if weight is not None and not isinstance(weight, Real):
-                raise TypeError(
-                    f"The weights of '{name}' must be numbers (got {weight!r} "
-                    f"on the edge {(u, v)}); convert them with 'float'"
-                )
         weights = [1 if weight is None else weight for *_, weight in rows]
-        found['edge_weight'] = np.array(weights, np.float64)[order]
+        numbers = read_numbers(weights, f'{name}.weight', len(rows))
+        found['edge_weight'] = numbers.double()[order]
     return found
 
 
@@ -283,6 +290,14 @@ def is_networkx(graph: Any) -> bool:
 
 
 def is_table(x: Any) -> bool:
+    """Returns whether ``x`` is a table of pandas. That of another library is
+    an error, as NumPy would take it for a matrix."""
+    if hasattr(type(x), 'to_pandas') and hasattr(type(x), 'columns'):
+        library = type(x).__module__.partition('.')[0]
+        raise TypeError(
+            f"A table must be a pandas 'DataFrame' (got a {library} "
+            f"'{type(x).__name__}'); call 'to_pandas()' on it"
+        )
     pandas = sys.modules.get('pandas')  # Whoever holds a table imported it.
     return pandas is not None and isinstance(x, pandas.DataFrame)
 
@@ -311,18 +326,22 @@ def bipartite_marks(graph: Any, labels: Any, name: str) -> Tensor:
     return torch.tensor(marks, dtype=torch.bool, device='cpu')
 
 
-def read_types_of(graph: Any) -> tuple[dict[str, Any], dict[Any, Any]] | None:
-    """Returns the node stores and the edge stores of a ``HeteroData``, by
-    type. Anything else gives ``None``."""
+def edge_stores(graph: Any) -> dict[Any, Any] | None:
+    """Returns the edge stores of a ``HeteroData`` that hold anything, by type.
+    Any other graph gives ``None``."""
     if not isinstance(graph, HeteroData):
         return None
-    nodes = {
-        kind: {'size': _count_nodes(store), 'batch': store.get('batch')}
-        for kind, store in graph.node_items()
-    }
-    if not isinstance(graph, Batch):
-        nodes = {kind: x | {'batch': None} for kind, x in nodes.items()}
-    return nodes, {k: x for k, x in graph.edge_items() if len(x) > 0}
+    return {kind: x for kind, x in graph.edge_items() if len(x) > 0}
+
+
+def read_node_types(graph: Any, ends: list[str]) -> tuple[Fields, Fields]:
+    """Returns the number of nodes that each type of a ``HeteroData`` states,
+    and what a batch says about them. The types at the ``ends`` of its edges
+    count even if they have no store."""
+    stores = dict(graph.node_items())
+    stores |= {kind: {} for kind in ends if kind not in stores}
+    sizes = {kind: _count_nodes(store) for kind, store in stores.items()}
+    return sizes, _node_vectors(graph, stores.values())
 
 
 def reverse_stores(graph: Any) -> Iterator[tuple[Any, Any]]:

@@ -15,7 +15,7 @@ from ..inputs.checks import (
     check_number,
     check_range,
 )
-from ..inputs.indices import MAX_NODES
+from ..inputs.indices import MAX_NODES, check_clock
 from .containers import is_networkx
 from .keys import contains, encode, merge, union
 from .labels import Names, extend
@@ -64,8 +64,8 @@ class EdgeSet:
         edge_weight (torch.Tensor, optional): The weight of each edge. A pair
             whose weights add up to 0 or less is a *dislike*: it is known, and
             it is no link. (default: that of the graph)
-        time (torch.Tensor, optional): The time of each edge.
-            (default: that of the graph)
+        time (torch.Tensor, optional): The time of each edge, as numbers or
+            datetimes. (default: that of the graph)
         directed (bool, optional): Whether an edge differs from its reverse.
             (default: what the graph states)
     """
@@ -92,6 +92,7 @@ class EdgeSet:
     schema = Schema()
     bipartite: bool | None = _in_schema('bipartite')
     stated_size: tuple[int | None, int | None] = _in_schema('stated_size')
+    num_graphs: int = _in_schema('num_graphs')
     node_types: dict[str, range] | None = _in_schema('node_types')
     node_ids: Any = _in_schema('node_ids')
     columns: dict[str, Any] | None = _in_schema('columns')
@@ -142,8 +143,9 @@ class EdgeSet:
         The nodes are numbered in the sorted order of their :attr:`labels`.
         Columns that share no label make a bipartite graph. Columns that share
         some need :obj:`directed` or :obj:`bipartite`, unless there is a
-        :obj:`relation` and no label is an integer. Rows that are wholly empty
-        are skipped, and any other missing value is an error.
+        :obj:`relation`, no label is an integer and the shared ones are not all
+        digits. Rows that are wholly empty are skipped. Any other missing value
+        is an error, and so is blank text.
 
         Args:
             table (pandas.DataFrame): The links.
@@ -286,19 +288,24 @@ class EdgeSet:
                 schema = schema.replace(relations=None)
             else:
                 schema = schema.replace(relations=names)
-        if self.time is not None and like.time is not None and self.columns:
-            mine, theirs = (_kind_of_time(x) for x in (self, like))
-            if mine != theirs and like.columns:
-                raise ValueError(
-                    f"The times of '{name}' must be {theirs}, as those of the "
-                    f'graph that it goes with (got {mine})'
-                )
+        like.check_times(self.time, name, self.time_dtype)
         return self.replace(
             edge_index=torch.stack([i[index[0]], j[index[1]]]),
             edge_type=types,
             schema=schema,
             stated_size=schema.stated_size,
         )
+
+    def check_times(self, times: Any, name: str, dtype: Any = None) -> None:
+        """Raises unless ``times`` can be compared with those of the edges. The
+        times of another set come with its ``time_dtype``.
+
+        :meta private:
+        """
+        if (own := self.time) is None or times is None or len(own) == 0:
+            return
+        size = self.remember('time size', (), lambda: float(own.abs().max()))
+        check_clock(times, dtype, size, self.time_dtype, name)
 
     def followed_by(self, more: 'EdgeSet') -> 'EdgeSet':
         """Returns these edges and then those of ``more``, which has the same
@@ -601,13 +608,6 @@ class EdgeSet:
         return f'EdgeSet({", ".join(parts)})'
 
 
-def _kind_of_time(graph: EdgeSet) -> str:
-    if graph.time_dtype is None:
-        return 'numbers'
-    zoned = ',' in str(graph.time_dtype)  # As in 'datetime64[us, UTC]'.
-    return f'datetimes {"with" if zoned else "without"} a zone'
-
-
 def _check_finite(values: Tensor, name: str) -> None:
     if len(bad := (~values.isfinite()).nonzero()) > 0:
         raise ValueError(
@@ -622,19 +622,22 @@ def as_edge_set(
     num_nodes: Any = None,
     *,
     like: EdgeSet | None = None,
+    typed: bool = False,
     **given: Any,
 ) -> EdgeSet:
     """Returns any graph as an :class:`EdgeSet`, without copying its tensors.
 
     The arguments in ``given`` are those of that class, and win over what the
     container states. The indices are not yet checked against any size. A
-    NetworkX graph is numbered as ``like`` is.
+    NetworkX graph is numbered as ``like`` is. If the call is ``typed``, the
+    integers in an ``adj_t`` are edge types.
     """
     given = {key: value for key, value in given.items() if value is not None}
     check_flag(given.get('directed'), 'directed')
     if not isinstance(graph, EdgeSet):
         labels = None if like is None or like.bipartite else like.labels
-        edges = EdgeSet.of(**read_fields(graph, name, given, labels))
+        typed = typed and 'edge_type' not in given
+        edges = EdgeSet.of(**read_fields(graph, name, given, labels, typed))
     elif any(x is not getattr(graph, key) for key, x in given.items()):
         edges = EdgeSet.of(**check_fields(graph._fields(), name, given))
     else:

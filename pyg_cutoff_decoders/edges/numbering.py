@@ -39,7 +39,10 @@ def _extends(a: Any, b: Any) -> bool:
 def check_numbering(graph: EdgeSet, like: EdgeSet, name: str) -> None:
     """Raises if two graphs give one index different labels."""
     if graph.node_types is not None and like.node_types is not None:
-        nodes = graph.node_types == like.node_types
+        if (graph.node_ids is None) == (like.node_ids is None):
+            nodes = graph.node_types == like.node_types
+        else:  # A loader's batch has fewer nodes of each type.
+            nodes = [*graph.node_types] == [*like.node_types]
     else:
         nodes = _extends(graph.labels, like.labels)
     if not (nodes and _extends(graph.relations, like.relations)):
@@ -55,8 +58,9 @@ def to_local(graph: EdgeSet, sample: EdgeSet, name: str) -> EdgeSet:
 
     A graph that is too small to be the whole one has those indices already.
     """
-    ids = sample.node_ids
-    ids = ids if isinstance(ids, tuple) else (ids, ids)
+    if sample.node_types is not None and graph.node_types is None:
+        return graph  # Nothing says where its types of node begin.
+    ids = sample.schema.ids_in(graph.schema, name)
     if graph.node_ids is not None or min(len(graph), *map(len, ids)) == 0:
         return graph
     needed = [int(x.max()) + 1 for x in ids]
@@ -86,6 +90,7 @@ def to_local(graph: EdgeSet, sample: EdgeSet, name: str) -> EdgeSet:
     return graph.select(edges[found]).replace(
         edge_index=torch.stack([row[found], local[at]]),
         stated_size=sample.stated_size,
+        node_types=sample.node_types,
         labels=None,
         _kept=None,
     )

@@ -1,5 +1,6 @@
 """From what a container states to the checked fields of an ``EdgeSet``."""
 
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -7,12 +8,14 @@ import torch
 from torch import Tensor
 
 from ..inputs.checks import check_edge_index, check_range
+from ..inputs.dates import read_dates
 from ..inputs.indices import read_times, read_types, read_weights
 from .containers import (
     Fields,
+    edge_stores,
     labelled_pairs,
     read_container,
-    read_types_of,
+    read_node_types,
 )
 from .keys import encode, union
 from .schema import type_ranges
@@ -26,13 +29,15 @@ _ON_CPU = torch.from_numpy(np.empty(0))
 
 
 def read_fields(
-    graph: Any, name: str, given: Fields, labels: Any = None
+    graph: Any, name: str, given: Fields, labels: Any, typed: bool
 ) -> Fields:
     """Returns the checked fields of a container, of which the ``given`` ones
     take the place of its own."""
-    if (types := read_types_of(graph)) is not None:
-        return check_fields(_join_types(*types, name), name, given)
-    return check_fields(read_container(graph, name, labels), name, given)
+    if (stores := edge_stores(graph)) is None:
+        fields = read_container(graph, name, labels, typed)
+    else:
+        fields = _join_types(graph, stores, name)
+    return check_fields(fields, name, given)
 
 
 def check_fields(fields: Fields, name: str, given: Fields) -> Fields:
@@ -40,6 +45,8 @@ def check_fields(fields: Fields, name: str, given: Fields) -> Fields:
     attributes as tensors that fit each other."""
     fields = fields | given
     fields['edge_index'] = index = read_index(fields['edge_index'], name)
+    if not isinstance(time := fields.get('time'), Tensor) or 'time' in given:
+        fields['time'], fields['time_dtype'] = read_dates(time, 'time')
     for key, read in _READERS.items():
         if fields.get(key) is not None:
             title = key if key in given else f'{name}.{key}'
@@ -54,9 +61,7 @@ def read_index(index: Any, name: str) -> Tensor:
     return check_edge_index(index, name, like)
 
 
-def _join_types(
-    nodes: dict[str, Fields], stores: dict[Any, Any], name: str
-) -> Fields:
+def _join_types(graph: Any, stores: dict[Any, Any], name: str) -> Fields:
     """Numbers all node types of a ``HeteroData`` in one range. Each edge type
     is a relation, unless it is the exact reverse of another."""
     if not stores:
@@ -64,16 +69,47 @@ def _join_types(
             f"No edges were given as '{name}' (got a 'HeteroData' without an "
             f'edge type)'
         )
-    parts = {k: read_fields(x, name, {}) for k, x in stores.items()}
-    sizes = {kind: x['size'] or 0 for kind, x in nodes.items()}
+    parts = {
+        kind: read_fields(store, name, {}, labels=None, typed=False)
+        for kind, store in stores.items()
+    }
+    ends = [end for kind in parts for end in kind[::2]]
+    stated, vectors = read_node_types(graph, ends)
+    sizes = {kind: size or 0 for kind, size in stated.items()}
     for kind, part in parts.items():
         for end, ids in zip(kind[::2], part['edge_index'], strict=True):
-            if nodes.get(end, {}).get('size') is None and len(ids) > 0:
-                sizes[end] = max(sizes.get(end, 0), int(ids.max()) + 1)
-            check_range(ids, f'{name}[{kind}]', sizes.setdefault(end, 0))
-    ranges = type_ranges(sizes)
+            if stated[end] is None and len(ids) > 0:
+                sizes[end] = max(sizes[end], int(ids.max()) + 1)
+            check_range(ids, f'{name}[{kind}]', sizes[end])
     n = sum(sizes.values())
+    if 'node_ids' in vectors:
+        relations = _relations_of_sample([*parts], name)
+    else:
+        relations = _relations(parts, n)
+    listed = {kind: parts[kind]['edge_index'] for kind in relations}
+    ranges = type_ranges(sizes)
+    found = typed_pairs(listed, relations, ranges) | {
+        'stated_size': (n, n),
+        'bipartite': False,
+        'directed': True,
+        'relations': relations,
+        'node_types': ranges,
+    }
+    if any('edge_weight' in parts[kind] for kind in relations):
+        found['edge_weight'] = torch.cat([
+            parts[kind].get('edge_weight', torch.ones_like(index[0])).float()
+            for kind, index in listed.items()
+        ])  # fmt: skip
+    if all(parts[kind]['time'] is not None for kind in relations):
+        found['time'] = torch.cat([parts[kind]['time'] for kind in relations])
+        found['time_dtype'] = parts[relations[0]].get('time_dtype')
+    if 'batch' in vectors:
+        found['num_graphs'] = graph.num_graphs
+    return found | {key: torch.cat(x) for key, x in vectors.items()}
 
+
+def _relations(parts: dict[Any, Fields], n: int) -> list[Any]:
+    """Returns the edge types that are not the exact reverse of another."""
     kept: dict[Any, Tensor] = {}
     # Of two reverse types, the one that `ToUndirected` added gives way.
     for kind in sorted(parts, key=lambda kind: kind[1].startswith('rev_')):
@@ -84,27 +120,23 @@ def _join_types(
             for other, keys in kept.items()
         ):
             kept[kind] = union(encode(i, j, n))
-    relations = [kind for kind in parts if kind in kept]
-    found = {
-        'stated_size': (n, n),
-        'bipartite': False,
-        'directed': True,
-        'relations': relations,
-        'node_types': ranges,
-    }
-    listed = {kind: parts[kind]['edge_index'] for kind in relations}
-    found |= typed_pairs(listed, relations, ranges)
-    if any('edge_weight' in parts[kind] for kind in relations):
-        found['edge_weight'] = torch.cat([
-            parts[kind].get('edge_weight', torch.ones_like(index[0])).float()
-            for kind, index in listed.items()
-        ])  # fmt: skip
-    if all('time' in parts[kind] for kind in relations):
-        found['time'] = torch.cat([parts[kind]['time'] for kind in relations])
-    batches: list[Any] = [nodes.get(kind, {}).get('batch') for kind in ranges]
-    if all(batch is not None for batch in batches):
-        found['batch'] = torch.cat(batches)
-    return found
+    return [kind for kind in parts if kind in kept]
+
+
+def _relations_of_sample(kinds: list[Any], name: str) -> list[Any]:
+    """Returns the relations of the graph that a loader's batch is from. The
+    sampled edges cannot tell which types are reverses there, so names do."""
+    reverses = {(target, f'rev_{x}', source) for source, x, target in kinds}
+    relations = [kind for kind in kinds if kind not in reverses]
+    for kind, other in combinations(relations, 2):
+        if other[::-2] == kind[::2]:
+            raise ValueError(
+                f"'{name}' is a loader's batch, which does not show whether "
+                f'{other} is the reverse of {kind} in the whole graph, and so '
+                f"no relation; name a reverse 'rev_{kind[1]}', or else pass "
+                f"one edge store with 'decoder.relation(r)'"
+            )
+    return relations
 
 
 def typed_pairs(
@@ -124,14 +156,14 @@ def read_labelled(
 ) -> Fields | None:
     """Returns the labelled links or negatives of a split, whose own edges
     have the ``fields``. A graph that is no split gives ``None``."""
-    if (types := read_types_of(graph)) is None:
+    if (stores := edge_stores(graph)) is None:
         if (pairs := labelled_pairs(graph, name, positive)) is None:
             return None
         flat = pairs.flatten(1) if isinstance(pairs, Tensor) else pairs
         return {'edge_index': read_index(flat, name)}
     schema = fields['schema']
     found = {}
-    for kind, store in types[1].items():
+    for kind, store in stores.items():
         part = read_labelled(store, fields, name, positive)
         if part is not None and kind in schema.relations:
             found[kind] = part['edge_index']

@@ -22,7 +22,10 @@ class Schema:
     bipartite: bool | None = None
     #: The graph of each node of a ``Batch``.
     batch: Any = None
-    #: For a sampled subgraph, each node's index in the whole graph.
+    #: The graphs of a ``Batch``, whose last ones may have no nodes.
+    num_graphs: int = 0
+    #: For a sampled subgraph, each node's index in the whole graph, or among
+    #: the nodes of its type there.
     node_ids: Any = None
     #: The range of indices of each node type of a ``HeteroData``.
     node_types: dict[str, range] | None = None
@@ -71,6 +74,22 @@ class Schema:
                 f'The relation {relation!r} is ambiguous; pass one of {found}'
             )
         return found[0] if found else relation
+
+    def ids_in(self, whole: 'Schema', name: str) -> tuple[Tensor, Tensor]:
+        """Returns the indices that the sources and the destinations of a
+        sampled subgraph have in the ``whole`` graph."""
+        ids = self.node_ids
+        if self.node_types is not None:
+            if whole.node_types is None:
+                raise ValueError(
+                    f"'{name}' is a loader's batch of a 'HeteroData', which "
+                    f'does not show where each type of node begins in the '
+                    f"whole graph; pass the 'z' of the batch's own nodes"
+                )
+            ids = ids.clone()
+            for kind, own in self.node_types.items():
+                ids[own.start : own.stop] += whole.node_types[kind].start
+        return ids if isinstance(ids, tuple) else (ids, ids)
 
     def resized(self, num_nodes: Any, name: str, networkx: bool) -> 'Schema':
         """Returns the schema with a caller's ``num_nodes``, if that fits."""

@@ -32,4 +32,4 @@ def from_tensors(saved: dict[str, Tensor], like: EdgeSet) -> EdgeSet:
         batch = batch.split(size)
     if graph.num_nodes == like.num_nodes:
         graph = graph.replace(schema=like.schema, bipartite=graph.bipartite)
-    return graph.replace(batch=batch, node_ids=None)
+    return graph.replace(batch=batch, num_graphs=0, node_ids=None)

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from ..inputs.checks import check_flag
+from ..inputs.dates import has_zone, read_dates
+from ..inputs.indices import read_numbers
 from .containers import Fields, is_table
 from .labels import (
     Labels,
@@ -46,46 +48,41 @@ def read_table(
     if not bipartite:
         labels = in_order({*sources, *targets})
         refuse_lookalikes(labels, 'The table')
-        shared = len(labels) < len(sources) + len(targets)
-        if directed is None and bipartite is None:
-            if not shared:
-                bipartite = found['sides_inferred'] = True
-            elif 'relation' in columns and int not in labels.types:
-                directed = True
-            else:
-                raise _ambiguous(columns, sources, targets)
+    if directed is None and bipartite is None:
+        shared = [x for x in sources.positions if x in targets.positions]
+        # Two kinds of things that are numbered apart share their numbers.
+        numbered = int in labels.types or all(str(x).isdigit() for x in shared)
+        if not shared:
+            bipartite = found['sides_inferred'] = True
+        elif 'relation' in columns and not numbered:
+            directed = True
+        else:
+            raise ValueError(
+                f'The columns {a!r} and {b!r} share labels, such as '
+                f"{shared[0]!r}; pass 'bipartite=True' if they name two kinds "
+                f"of things, as users and films, or else 'directed=True' or "
+                f"'directed=False' for one kind"
+            )
     if bipartite:
-        found['labels'], size = (
-            (sources, targets),
-            (len(sources), len(targets)),
-        )
+        found['labels'] = sources, targets
+        size = len(sources), len(targets)
     else:
         i, j = locate(labels, sources)[i], locate(labels, targets)[j]
-        found['labels'], size = labels, (len(labels), len(labels))
+        found['labels'] = labels
         found['directed'] = None if directed is None else bool(directed)
+        size = len(labels), len(labels)
     if 'relation' in columns:
         found['relations'], found['edge_type'] = _factorize(values['relation'])
-    if 'weight' in columns:
-        found['edge_weight'] = _numbers(
-            values['weight'], 'to_numeric'
-        ).double()
-    if 'time' in columns:
-        found['time'], found['time_dtype'] = _times(values['time'])
+    if (column := values.get('weight')) is not None:
+        found['edge_weight'] = _numbers(column, column).double()
+    if (column := values.get('time')) is not None:
+        times, dtype = read_dates(column, f'table["{column.name}"]')
+        found |= {'time': _numbers(column, times), 'time_dtype': dtype}
     return found | {
         'edge_index': torch.stack([i, j]),
         'stated_size': size,
         'bipartite': bool(bipartite),
     }
-
-
-def _ambiguous(columns: Fields, sources: Labels, targets: Labels) -> Exception:
-    both = sources[int((locate(targets, sources) >= 0).int().argmax())]
-    return ValueError(
-        f'The columns {columns["source"]!r} and {columns["target"]!r} share '
-        f"labels, such as {both!r}; pass 'bipartite=True' if they name two "
-        f"kinds of things, as users and films, or else 'directed=True' or "
-        f"'directed=False' for one kind"
-    )
 
 
 def _columns(table: Any, columns: dict[str, Any]) -> dict[str, Any]:
@@ -132,6 +129,8 @@ def _are_whole(values: np.ndarray) -> bool:
 
 def _factorize(column: Any) -> tuple[Labels, Tensor]:
     """Returns a column's sorted labels, and each row's place among them."""
+    if column.dtype.name == 'category':
+        column = column.astype(column.cat.categories.dtype)
     if column.dtype.kind == 'O':  # pandas would cut text at a null character.
         values = listed(column, 'table')
         first: dict[Any, int] = {}
@@ -140,7 +139,8 @@ def _factorize(column: Any) -> tuple[Labels, Tensor]:
     else:
         codes, distinct = column.factorize()
         if column.dtype.kind == 'f':
-            distinct = distinct.to_numpy(getattr(column.dtype, 'type', float))
+            dtype = getattr(column.dtype, 'numpy_dtype', column.dtype)
+            distinct = distinct.to_numpy(dtype.type)
             if _are_whole(distinct):
                 distinct = distinct.astype(np.int64)
             elif (distinct % 1 == 0).all():
@@ -151,41 +151,26 @@ def _factorize(column: Any) -> tuple[Labels, Tensor]:
                 )
         distinct = distinct.tolist()
     labels = in_order(distinct)
+    if '' in labels.positions or not all(map(str.strip, labels.untidy)):
+        raise ValueError(
+            f'The column {column.name!r} has blank text as a label; fill it '
+            f'in, or drop such rows'
+        )
     refuse_lookalikes(labels, f'The column {column.name!r}')
     return labels, locate(labels, distinct)[np.array(codes, np.int64)]
 
 
-def _numbers(column: Any, conversion: str) -> Tensor:
-    """Returns a column of numbers as 64-bit integers or floats."""
-    values = np.array(column.tolist() if column.dtype.kind == 'O' else column)
-    if values.dtype.kind not in 'biuf':
-        text = (x for x in column if not isinstance(x, (int, float)))
-        raise TypeError(
-            f'The column {column.name!r} must hold numbers'
-            f'{" or datetimes" * (conversion == "to_datetime")} (got '
-            f"{next(text, values[0])!r}); use 'pandas.{conversion}' on it"
-        )
-    if len(bad := column.index[~np.isfinite(values)]) > 0:
+def _numbers(column: Any, values: Any) -> Tensor:
+    """Returns the ``values`` of a column as 64-bit integers or floats."""
+    numbers = read_numbers(values, f'table["{column.name}"]', len(column))
+    if len(bad := column.index[~numbers.isfinite().numpy()]) > 0:
         raise ValueError(
             f'The column {column.name!r} must be finite (got infinity in row '
             f'{bad.tolist()[0]!r})'
         )
-    whole = values.dtype.kind != 'f' or _are_whole(values)
-    return torch.from_numpy(values.astype(np.int64 if whole else float))
-
-
-def _times(column: Any) -> tuple[Tensor, Any]:
-    """Returns a column's times, and its dtype if it held datetimes. Those
-    become nanoseconds."""
-    import pandas
-
-    if pandas.api.types.infer_dtype(column) in ('date', 'datetime'):
-        zoned = getattr(column.iloc[0], 'tzinfo', None) is not None
-        column = pandas.to_datetime(column, utc=zoned)
-    if column.dtype.kind != 'M':
-        return _numbers(column, 'to_datetime'), None
-    times = pandas.DatetimeIndex(column)
-    return torch.from_numpy(times.as_unit('ns').asi8.copy()), times.dtype
+    if numbers.is_floating_point() and _are_whole(numbers.numpy()):
+        return numbers.long()
+    return numbers.contiguous()
 
 
 def label_column(names: Names, index: Tensor) -> Any:
@@ -216,7 +201,7 @@ def write_table(tensors: dict[str, Tensor], schema: Schema) -> Any:
     if 'time' in tensors:
         found['time'] = tensors['time'].cpu().numpy()
         if (dtype := schema.time_dtype) is not None:
-            zoned = getattr(dtype, 'tz', None) is not None
+            zoned = has_zone(dtype)
             times = pandas.to_datetime(found['time'], unit='ns', utc=zoned)
             found['time'] = times.astype(dtype)
     names = schema.columns or {}

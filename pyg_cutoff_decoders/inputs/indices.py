@@ -1,5 +1,7 @@
 """Vectors with an entry for each node or edge, as people hold them."""
 
+import math
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -7,10 +9,18 @@ import torch
 from torch import Tensor
 
 from .checks import as_indices, check_range
+from .dates import NUMPY_DTYPE, has_zone, read_dates
 from .devices import has_float64
 
 #: Ids beyond this are labels, such as database keys, and not row numbers.
 MAX_NODES = 10**8
+
+# What turns values into numbers or datetimes, by the name of their type.
+_CONVERSIONS = {
+    'str': "'float', 'pandas.to_numeric' or 'pandas.to_datetime'",
+    'Period': "'.dt.to_timestamp()'",
+    'Timedelta': "'.dt.total_seconds()'",
+}
 
 
 def read_flags(values: Tensor, what: str) -> Tensor:
@@ -90,15 +100,26 @@ def read_types(
     return edge_type
 
 
-def _read_numbers(values: Any, name: str, count: int) -> Tensor:
-    if not isinstance(values, Tensor):
-        array = np.array(values)
-        if array.dtype.kind == 'M' and not np.isnat(array).any():
-            array = array.astype('datetime64[ns]').astype(np.int64)
+def read_numbers(values: Any, name: str, count: int) -> Tensor:
+    """Returns a number for each of ``count`` edges. Those that came in no
+    tensor have 64 bits."""
+    if not isinstance(values, Tensor) or values.dtype == torch.uint64:
+        array = np.asarray(values)
+        if array.dtype.kind == 'O':  # Such as 'Int64' before pandas 2.2.
+            array = np.array(array.tolist())
         if array.dtype.kind not in 'biuf':
+            listed = np.asarray(values, dtype=object).flat
+            odd = next((x for x in listed if not isinstance(x, Real)), values)
+            cure = _CONVERSIONS.get(type(odd).__name__, "'float'")
             raise TypeError(
-                f"'{name}' must hold numbers, with none missing (got values "
-                f'of type {array.dtype}); convert them first'
+                f"'{name}' must hold numbers of 64 bits, with none missing "
+                f'(got {odd!r}); convert them, as with '
+                f'{cure}'
+            )
+        if array.dtype.kind == 'u' and (array >= 2**63).any():
+            raise ValueError(
+                f"'{name}' must be below 2**63 (got {array.max()}); subtract "
+                f'the smallest, or convert them to floats'
             )
         whole = array.dtype.kind != 'f'
         values = torch.from_numpy(array.astype(np.int64 if whole else float))
@@ -114,7 +135,7 @@ def read_weights(
     weights: Any, name: str, count: int, device: torch.device
 ) -> Tensor:
     """Returns the weight of each of ``count`` edges, as floats."""
-    weights = _read_numbers(weights, name, count)
+    weights = read_numbers(weights, name, count)
     double = weights.dtype == torch.float64 and has_float64(device)
     return weights.to(torch.float64 if double else torch.float32).to(device)
 
@@ -123,8 +144,42 @@ def read_times(
     times: Any, name: str, count: int, device: torch.device
 ) -> Tensor:
     """Returns the time of each of ``count`` edges or queries, as 64-bit
-    integers or floats. NumPy's datetimes become nanoseconds."""
-    times = _read_numbers(times, name, count)
+    integers or floats. Datetimes become nanoseconds."""
+    times = read_numbers(read_dates(times, name)[0], name, count)
     if not times.is_floating_point():
         return times.long().to(device)
     return times.to(device).double()
+
+
+def check_clock(
+    times: Any, dtype: Any, own_size: float, own_dtype: Any, name: str
+) -> None:
+    """Raises unless ``times`` can be compared with those of a graph, whose
+    largest magnitude is ``own_size``. Numbers have the dtype ``None``.
+
+    Numbers go with datetimes if they are nanoseconds, as ``EdgeSet.time`` has
+    them. In any other unit they are a thousand times smaller or more.
+    """
+    if dtype is None:
+        times, dtype = read_dates(times, name)
+    if (count := math.prod(np.shape(times))) == 0:
+        return
+    size = float(read_numbers(times, name, count).abs().max())
+    if dtype is None:
+        fits = own_dtype is None or 100 * size > own_size
+    elif own_dtype is None:
+        fits = 100 * own_size > size
+    else:
+        either = NUMPY_DTYPE in (str(dtype), str(own_dtype))
+        fits = either or has_zone(dtype) == has_zone(own_dtype)
+    if not fits:
+        raise ValueError(
+            f"The times of '{name}' must be {_kind(own_dtype)}, as those of "
+            f'the graph that it goes with (got {_kind(dtype)})'
+        )
+
+
+def _kind(dtype: Any) -> str:
+    if dtype is None:
+        return 'numbers'
+    return f'datetimes {"with" if has_zone(dtype) else "without"} a zone'

@@ -1,5 +1,6 @@
 """Node features, scaled column by column."""
 
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -107,13 +108,30 @@ def _read_side(
                 f'each node (got {list(matrix.shape)}); if the last nodes '
                 f"have no edge, pass 'num_nodes'"
             )
-        nodes = torch.arange(n - matrix.shape[0], n, device='cpu')
+        first = n - matrix.shape[0]
+        _check_row_order(names[first:], name)
+        nodes = torch.arange(first, n, device='cpu')
     if not (finite := np.isfinite(matrix.sum(axis=1, dtype=float))).all():
         raise ValueError(
             f"'{name}' must be finite (got NaN or infinity in row "
             f'{names[int(nodes[finite.argmin()])]!r}); fill in what is missing'
         )
     return Rows(nodes, matrix, columns)
+
+
+def _check_row_order(labels: Names, name: str) -> None:
+    """Raises if a matrix's rows may be in the order in which the nodes are
+    listed, or in that of their integer labels."""
+    if isinstance(labels, range):
+        return
+    if all(isinstance(x, Integral) for x in labels) and labels != sorted(
+        labels
+    ):
+        raise ValueError(
+            f"'{name}' may have its rows in the order of the graph's nodes, "
+            f"{labels[:5]}, or in that of their numbers; pass a 'DataFrame' "
+            f'that is indexed by the labels'
+        )
 
 
 def _matrix(x: Any, name: str) -> Matrix:
