@@ -31,10 +31,16 @@ def ogb(name, k, pos, neg):
     return evaluator.eval({'y_pred_pos': pos, 'y_pred_neg': neg})
 
 
-def by_pyg(metric, k, logits, allowed, links):
+def random_links(n, count):
+    source = torch.randint(n, [count])
+    return torch.stack([source, (source + torch.randint(1, n, [count])) % n])
+
+
+def by_pyg(metric, k, logits, allowed, links, chosen):
     """On the best candidates, ties to the lower index."""
     links = coalesce(links)
     allowed = allowed.clone().index_put_(tuple(links), torch.tensor(True))
+    allowed &= chosen
     best, index = logits.masked_fill(~allowed, -torch.inf).sort(
         descending=True, stable=True
     )
@@ -71,6 +77,8 @@ def check(p, decoder, side, chosen=None, **options):
             for v in wanted
         ]
     )
+    if chosen is not None:
+        ranks[~chosen[links[1]]] = torch.inf
     assert found.ranks.equal(ranks) and found.auc is None
     assert found.mrr == pytest.approx(float((1 / ranks).mean()))
     assert found.hits[5] == pytest.approx(float((ranks <= 5).float().mean()))
@@ -86,7 +94,8 @@ def check(p, decoder, side, chosen=None, **options):
         (LinkPredPrecision, found.precision),
         (LinkPredNDCG, found.ndcg),
     ]:
-        expected = {k: by_pyg(metric, k, *(x.cpu() for x in view)) for k in KS}
+        args = *(x.cpu() for x in view), chosen is None or chosen.cpu()
+        expected = {k: by_pyg(metric, k, *args) for k in KS}
         assert ours == pytest.approx(expected, rel=1e-5)
 
 
@@ -124,7 +133,8 @@ def test_a_directed_callable_with_a_hub():
 @pytest.mark.parametrize('opaque', [False, True])
 def test_shared_negatives(count, opaque):
     z = torch.randint(-2, 3, (50, 3)).float()
-    links, others = torch.randint(50, (2, 80)), torch.randint(50, (2, count))
+    links = random_links(50, 80)
+    others = torch.randint(50, (2, count))
     decoder = (lambda z, index: STOCK(z, index, False)) if opaque else STOCK
     found = evaluate_links(decoder, z, links, neg_edge_index=others, k=KS)
     pos, neg = STOCK(z, links, False), STOCK(z, others, False)
@@ -141,7 +151,8 @@ def test_shared_negatives(count, opaque):
 
 def test_own_negatives():
     z = torch.randint(-2, 3, (50, 3)).float()
-    links, others = torch.randint(50, (2, 80)), torch.randint(50, (2, 80, 30))
+    links = random_links(50, 80)
+    others = torch.randint(50, (2, 80, 30))
     found = evaluate_links(STOCK, z, links, neg_edge_index=others, k=[3, 10])
     neg = STOCK(z, others.view(2, -1), False).view(80, 30)
     expected = ogb('ogbl-citation2', None, STOCK(z, links, False), neg)

@@ -321,7 +321,7 @@ PATH = to_undirected(torch.stack([torch.arange(99), torch.arange(1, 100)]))
         ({'x': torch.eye(100).log()}, ValueError, 'NaN or infinity in row 0'),
         ({'x': [['a']] * 100}, TypeError, 'matrix of numbers'),
         ({'x': torch.eye(100), 'num_nodes': (100, 100)}, ValueError, 'a pair'),
-        ({'val_edge_index': [[1], [0]]}, ValueError, r'its edge \[0, 1\]'),
+        ({'val_edge_index': [[1], [0]]}, ValueError, r'leak.*\[1, 0\]'),
         ({'val_edge_index': [[], []]}, ValueError, 'got none'),
         ({'val_edge_index': [[0], [100]]}, IndexError, 'val_edge_index'),
         ({'time_limit': -1}, ValueError, "'time_limit' must be a number"),

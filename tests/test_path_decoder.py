@@ -103,10 +103,13 @@ def test_every_function_sees_the_whole_logit(term, kind, target, monkeypatch):
         False,
     )
     close(listed, p.logits[tuple(p.edge_index)], torch.float64)
+    check_decoding(p, target[0], 30)
+    if term != 'outside':  # A ranking leaves the decoder's graph out too.
+        p.allowed = p.allowed.clone()
+        p.allowed[tuple(p.decoder.edge_index)] = False
     check_top(p, target[0], 5)
     check_top(p, target[0], 5, [9])
     check_ranks(p, target[0])
-    check_decoding(p, target[0], 30)
     check_evaluation(p, p.decoder, 'both', backend=target[0])
     chosen = torch.rand_like(p.logits[0]) < 0.5
     check_evaluation(p, p.decoder, 'destination', chosen, backend=target[0])
@@ -317,7 +320,7 @@ def test_bad_input(split, alone):
         (
             lambda: top_links(decoder, (z, 2 * z), 1),
             ValueError,
-            'num_nodes=300',
+            'num_nodes=300.*directed=True',
         ),
         (lambda: decoder(None, val), TypeError, "'z' must be a tensor"),
         (lambda: alone(None, [[0], [300]]), IndexError, '300 nodes'),
@@ -353,3 +356,44 @@ def test_a_star_takes_linear_memory():
         print((after - before) // 1024)
     """)
     assert int(out) < 600
+
+
+SIX_ARCS = torch.tensor([[0, 1, 1, 2, 3, 4], [1, 0, 2, 3, 4, 5]])
+
+
+def test_a_graph_with_some_reverses_must_state_its_direction():
+    with pytest.raises(ValueError, match='directed=True.*is_undirected=True'):
+        PathDecoder(SIX_ARCS, heuristic='jaccard')
+    options = {'heuristic': 'jaccard', 'backend': 'torch'}
+    directed = PathDecoder(SIX_ARCS, directed=True, **options)
+    assert 1 in top_links(directed, None, 5, nodes=[2])[1]
+    with pytest.raises(ValueError, match="leak.*'directed=True'"):
+        evaluate_links(
+            PathDecoder(SIX_ARCS[:, 1:], **options), None, [[2], [1]]
+        )
+
+
+def test_a_node_of_a_directed_graph_may_have_two_embeddings():
+    z, stock = torch.randn(2, 6, 3).double().unbind(), InnerProductDecoder()
+    options = {'directed': True, 'backend': 'torch'}
+    decoder = PathDecoder(SIX_ARCS, 6, **options).double()
+    expected = decoder.forward_all(None, False) + 0.5 * z[0] @ z[1].T
+    decoder.decoder = stock
+    decoder.mix = 0.5
+    close(decoder.forward_all(z, False), expected)
+    expected[tuple(SIX_ARCS)] = -torch.inf
+    best = expected.fill_diagonal_(-torch.inf).topk(3)
+    assert top_links(decoder, z, 3)[1].equal(best.indices)
+    assert decoder.calibrate(z, [[0, 5], [3, 1]]).blend.isfinite().all()
+    with pytest.raises(ValueError, match="'directed' must be left out"):
+        PathDecoder(SIX_ARCS, (6, 6), stock, **options)
+
+
+def test_an_assigned_mix_outlives_a_reset(split):
+    train, val, _ = split
+    decoder = PathDecoder(
+        train, 300, InnerProductDecoder(), heuristic='jaccard'
+    )
+    decoder.mix = 2
+    GAE(torch.nn.Identity(), decoder.calibrate(torch.randn(300, 2), val))
+    assert (decoder.mix, decoder.scale, decoder.offset) == (2, 1, 0)

@@ -90,7 +90,11 @@ def test_threads_share_one_row_and_one_predictor(threads):
     z = torch.randn(100_000, 32).mul(0.4).round()  # With many ties.
     edges = torch.randint(len(z), (2, 300_000))
     decoder = PathDecoder(
-        edges, len(z), CutoffDecoder(32), heuristic='common_neighbors'
+        edges,
+        len(z),
+        CutoffDecoder(32),
+        directed=False,
+        heuristic='common_neighbors',
     )
     predictor = LinkPredictor(decoder, z, edges)
     with ThreadPoolExecutor(8) as pool:

@@ -12,6 +12,11 @@ from pyg_cutoff_decoders.ops import ranks as ranks_module
 STOCK = InnerProductDecoder()
 
 
+def missed(ranks, candidates, links):
+    """A link that is no candidate is in no list."""
+    return ranks.masked_fill(~candidates[tuple(links)], torch.inf)
+
+
 def check_top(p, backend, k, nodes=None):
     logits, index = top_links(
         p.decoder, p.z, k, nodes=nodes, backend=backend, **p.options
@@ -31,9 +36,8 @@ def check_ranks(p, backend):
     ranks = rank_links(
         p.decoder, p.z, p.edge_index, backend=backend, **p.options
     )
-    assert ranks.equal(
-        dense_ranks(p.logits, p.allowed, p.edge_index, p.unordered)
-    )
+    expected = dense_ranks(p.logits, p.allowed, p.edge_index, p.unordered)
+    assert ranks.equal(missed(expected, p.candidates, p.edge_index))
 
 
 @pytest.mark.parametrize('name, kind', GRID)
@@ -95,6 +99,8 @@ def test_sides_and_candidates(name, kind, mask, target):
         dense_ranks(p.logits, p.allowed & chosen, links, p.unordered),
         dense_ranks(p.logits.T, p.allowed.T, links.flip(0), p.unordered),
     ]
+    expected[0] = missed(expected[0], p.candidates & chosen, links)
+    expected[1] = missed(expected[1], p.candidates, links)
     assert ranks.equal(torch.cat(expected))
     assert rank_links(*args, links, side='source', **options).equal(
         expected[1]
@@ -110,7 +116,7 @@ def test_sides_and_candidates(name, kind, mask, target):
 
 def test_no_candidates_and_no_links():
     z = torch.randn(5, 2)
-    assert rank_links(STOCK, z, [[0], [1]], candidates=[]).tolist() == [1]
+    assert rank_links(STOCK, z, [[0], [1]], candidates=[]) == torch.inf
     assert rank_links(STOCK, z, [[], []], side='both').shape == (0,)
     assert top_links(STOCK, z, 1, candidates=[])[1].eq(5).all()
 
@@ -161,7 +167,7 @@ def test_one_tensor_twice_is_one_set_of_nodes():
 def test_candidates_are_of_the_side_that_is_ranked():
     z, link = torch.tensor([[2.0], [1], [4], [3]]), [[0], [2]]
     assert rank_links(STOCK, z, link, side='source', candidates=[0, 1]) == 1
-    both = rank_links(STOCK, z, link, side='both', candidates=([3], [1]))
+    both = rank_links(STOCK, z, link, side='both', candidates=([0, 3], [1, 2]))
     assert both.tolist() == [1, 2]
     with pytest.raises(ValueError, match='must be a pair'):
         rank_links(STOCK, z, link, side='both', candidates=[0, 1])

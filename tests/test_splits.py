@@ -93,7 +93,11 @@ def test_a_split_gives_the_filtered_ranks(name, split_labels):
     found = evaluate_links(decoder, z, test)
     assert rank_links(decoder, z, test, side='both').equal(found.ranks)
     links, logits = labelled(test), dense(decoder, z)
-    for exclude, allowed in (None, free(test.edge_index)), ([[], []], free()):
+    for exclude, allowed in (
+        (None, free(test.edge_index)),
+        ([[], []], free(test.edge_index)),
+        (False, free()),
+    ):
         # The held-out links are undirected if the known graph is.
         expected = [
             dense_ranks(logits, allowed, links, True),
@@ -173,8 +177,9 @@ def test_a_callable_gets_z_as_it_comes():
         assert evaluate_links(decoder, z, test[RATES]).ranks.equal(expected)
     paths(z, links).sum().backward()
     assert mlp.layers[0].weight.grad.any()
-    with pytest.raises(TypeError, match='no factors'):
-        decode_edges(paths, z)
+    assert decode_edges(paths, z).equal(
+        (dense(paths, z, 20, 30) > 0).nonzero().T
+    )
     with pytest.raises(TypeError, match='states its size'):
         evaluate_links(mlp, z, links)
 
@@ -269,9 +274,7 @@ def test_leaks_are_errors():
     z, seen = torch.randn(N, 4), PathDecoder(graph())
     for call in (
         lambda: evaluate_links(seen, None, test),
-        lambda: rank_links(
-            seen, None, labelled(test).flip(0), exclude=[[], []]
-        ),
+        lambda: rank_links(seen, None, labelled(test).flip(0), exclude=False),
         lambda: evaluate_links(seen, None, test, neg_edge_index=test),
         lambda: seen.calibrate(None, val),
         lambda: evaluate_links(PathDecoder(train), None, train),
@@ -284,7 +287,8 @@ def test_leaks_are_errors():
     test = split(is_undirected=False)[2]
     with pytest.raises(ValueError, match='leak.*is_undirected=True'):
         evaluate_links(STOCK, z, test)
-    assert evaluate_links(make('directed'), torch.randn(N, 10), test).mrr > 0
+    with pytest.raises(ValueError, match='leak.*is_undirected=True'):
+        evaluate_links(make('directed'), torch.randn(N, 10), test)
 
     train, val, test = RandomLinkSplit(edge_types=RATES)(ratings())
     for call in (

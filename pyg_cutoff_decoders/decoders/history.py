@@ -8,7 +8,7 @@ from torch import Tensor
 from ..edges.edge_set import EdgeSet, as_edge_set
 from ..edges.keys import contains, union
 from ..edges.reading import read_index
-from ..edges.splits import refuse_leak
+from ..edges.seen import Seen, TimedFit
 from ..inputs.indices import read_times
 from ..ops.history import Timeline
 from ..terms.head import Head
@@ -151,7 +151,7 @@ class HistoryDecoder(TermDecoder):
         return not (self.graph.directed or self.graph.bipartite)
 
     @property
-    def takes_time(self) -> bool:  # type: ignore[override]
+    def takes_time(self) -> bool:
         """:meta private:"""
         return self.graph.time is not None
 
@@ -237,7 +237,12 @@ class HistoryDecoder(TermDecoder):
             )
 
     def calibrate(
-        self, z: Any, edge_index: Any, *, time: Any = None
+        self,
+        z: Any,
+        edge_index: Any,
+        *,
+        time: Any = None,
+        neg_edge_index: Any = None,
     ) -> 'HistoryDecoder':
         r"""Fits :attr:`mix`, :attr:`scale` and :attr:`offset`, and returns the
         decoder. Either term can get a weight of 0.
@@ -247,18 +252,20 @@ class HistoryDecoder(TermDecoder):
             edge_index (torch.Tensor or TemporalData): The validation events.
             time (torch.Tensor, optional): The time of each.
                 (default: that of the graph, or else after the last event)
+            neg_edge_index (torch.Tensor or Data, optional): Non-edges, as in
+                :func:`evaluate_links`. Probabilities then have the base rate
+                of the links among all these pairs. (default: :obj:`None`)
         """
         self._refuse_time(time)
-        links = self.held_out(edge_index, time=time)
+        return self.calibrate_on(z, edge_index, neg_edge_index, time=time)
+
+    def fit_on(self, z: Any, links: EdgeSet) -> None:
         links = links.replace(directed=self.graph.directed)
-        if not self.takes_time:
-            links = links.replace(time=None)
-        with fitting():
-            index, at, term, log_count = calibration_sample(
-                self.term, links, bool(self._settings.repeats)
-            )
-            loss = softmax_loss(log_count)
-            return self.fit_blend(z, index, at, term, loss, len(log_count))
+        index, at, term, log_count = calibration_sample(
+            self.term, links, bool(self._settings.repeats)
+        )
+        loss = softmax_loss(log_count)
+        self.fit_blend(z, index, at, term, loss, len(log_count))
 
     def term_logits(self, index: Tensor, condition: Tensor | None) -> Tensor:
         return self.term.listed(index, condition)
@@ -270,6 +277,15 @@ class HistoryDecoder(TermDecoder):
         if transpose and not self._undirected:
             return self.term.columns(nodes, condition, self.graph.shape[0])
         return self.term.rows(nodes, condition)
+
+    def has_seen(self) -> Seen:
+        seen = (
+            super().has_seen()._replace(repeats=bool(self._settings.repeats))
+        )
+        if not self.takes_time:
+            return seen
+        was_seen = self._was_seen if self._settings.heuristic < 0 else None
+        return seen._replace(fit=TimedFit(self._is_later, was_seen))
 
     def _is_later(self) -> Tensor:
         """Returns which of the graph's events came after the fit's."""
@@ -283,41 +299,6 @@ class HistoryDecoder(TermDecoder):
     def _was_seen(self, events: EdgeSet) -> Tensor:
         keys = event_keys(events, self._settings.origin, self._undirected)
         return contains(self.seen.cpu(), keys).to(events.edge_index.device)
-
-    def known_edges(self, timed: bool) -> EdgeSet | None:
-        repeats, undirected = self._settings.repeats, self._undirected
-        known = self.graph
-        if repeats and known.edge_weight is None:
-            return None
-        if timed:  # Leaving later events out of a list would give them away.
-            known = known.select(~self._is_later())
-        if not repeats:
-            return known
-        liked = known.without_dislikes(undirected).pair_keys(undirected)
-        return known.select(~contains(liked, known.row_keys(False)))
-
-    def check_held_out(self, links: EdgeSet, name: str) -> None:
-        self.check_validation(links, name)
-        if self.takes_time and links.time is not None:
-            if self._settings.heuristic < 0:
-                where = "the events that the 'HistoryDecoder' was fitted on"
-                remedy = (
-                    'build it from the training events alone, and then pass '
-                    "all events to 'set_graph'"
-                )
-                refuse_leak(links, self._was_seen(links), name, where, remedy)
-
-    def check_validation(self, links: EdgeSet, name: str) -> None:
-        if self.takes_time and links.time is not None:
-            return
-        if self.takes_time and (count := int(self._is_later().sum())):
-            raise ValueError(
-                f"The links in '{name}' have no times, so they would be "
-                f"scored after the {count:,} later events that 'set_graph' "
-                f"added, which can leak them; pass 'time'"
-            )
-        if not self._settings.repeats:
-            super().check_held_out(links, name)
 
     def prepare_to_load(
         self, graph: EdgeSet | None, buffers: dict[str, Tensor]

@@ -54,7 +54,7 @@ class PathDecoder(TermDecoder):
         directed (bool, optional): If set to :obj:`True`, tells the
             orientations of a path apart, and sees a pair's reverse arc.
             (default: what the graph or a loaded checkpoint states, or else
-            :obj:`False`)
+            :obj:`False`. It is needed if only some edges have their reverse.)
         heuristic (str, optional): :obj:`"common_neighbors"`,
             :obj:`"jaccard"`, :obj:`"adamic_adar"`,
             :obj:`"resource_allocation"` or :obj:`"three_paths"`. That score,
@@ -84,14 +84,27 @@ class PathDecoder(TermDecoder):
         graph = as_edge_set(
             edge_index, 'edge_index', num_nodes, directed=directed
         )
+        if directed and graph.bipartite:
+            raise ValueError(
+                f"'directed' must be left out for two sets of nodes (got True "
+                f'beside num_nodes={graph.num_nodes}); for one set, pass one '
+                f"number as 'num_nodes', even if 'z' is a pair"
+            )
         super().__init__(decoder, backend, graph.edge_index.device)
         self.heuristic = None if heuristic is None else str(heuristic)
         self._direction_given = directed is not None
-        self.hold(
-            graph
-            if graph.directed is not None
-            else graph.replace(directed=False)
-        )
+        if graph.directed is None:
+            graph = graph.owned('edge_index')
+            if graph.reciprocity() == 'some':
+                graph.check_direction('edge_index')
+                raise ValueError(
+                    "'edge_index' lists only some edges in both directions; "
+                    "pass 'directed=True' if it is directed. If it is not, "
+                    "split it with 'is_undirected=True' in 'RandomLinkSplit', "
+                    "or pass 'directed=False'"
+                )
+            graph = graph.replace(directed=False)
+        self.hold(graph)
         if heuristic is None:
             with fitting():
                 self._keep(fit_paths(self.paths.graph, self.host_backend))
@@ -159,7 +172,9 @@ class PathDecoder(TermDecoder):
         self.hold(self.next_graph(edge_index, num_nodes))
         return self
 
-    def calibrate(self, z: Any, edge_index: Any) -> 'PathDecoder':
+    def calibrate(
+        self, z: Any, edge_index: Any, *, neg_edge_index: Any = None
+    ) -> 'PathDecoder':
         r"""Fits :attr:`mix`, :attr:`scale` and :attr:`offset`, and returns the
         decoder. Either term can get a weight of 0.
 
@@ -167,28 +182,29 @@ class PathDecoder(TermDecoder):
             z (torch.Tensor): The embeddings, computed from the training edges.
             edge_index (torch.Tensor or Data): The validation links, or a split
                 that is labelled with them. None may be in the training graph.
+            neg_edge_index (torch.Tensor or Data, optional): Non-edges, as in
+                :func:`evaluate_links`. Probabilities then have the base rate
+                of the links among all these pairs. (default: :obj:`None`)
         """
-        links, m = self.held_out(edge_index), self.graph.shape[1]
-        with fitting():
-            held = links.pair_keys(undirected=not self.directed)
-            graph = PathGraph.of(self.graph, self.directed)
-            sample = draw(
-                graph, torch.stack(decode(held, m)), self.host_backend
+        return self.calibrate_on(z, edge_index, neg_edge_index)
+
+    def fit_on(self, z: Any, links: EdgeSet) -> None:
+        m = self.graph.shape[1]
+        held = links.pair_keys(undirected=not self.directed)
+        graph = PathGraph.of(self.graph, self.directed)
+        sample = draw(graph, torch.stack(decode(held, m)), self.host_backend)
+        drawn = encode(sample.index[0], sample.index[1], m)
+        kept = (sample.sign > 0) | ~contains(held, drawn)
+        sample = Sample(*(x[..., kept] for x in sample))
+        count = int((sample.sign > 0).sum())
+        if count == len(sample.sign):
+            raise ValueError(
+                "The graph and the links in 'edge_index' leave no non-edge to "
+                'tell those links from, so nothing can be calibrated; leave '
+                "'calibrate' out"
             )
-            drawn = encode(sample.index[0], sample.index[1], m)
-            kept = (sample.sign > 0) | ~contains(held, drawn)
-            sample = Sample(*(x[..., kept] for x in sample))
-            count = int((sample.sign > 0).sum())
-            if count == len(sample.sign):
-                raise ValueError(
-                    "The graph and the links in 'edge_index' leave no "
-                    'non-edge to tell those links from, so nothing can be '
-                    "calibrated; leave 'calibrate' out"
-                )
-            term = self.term_logits(sample.index, None)
-            return self.fit_blend(
-                z, sample.index, None, term, sample.loss, count
-            )
+        term = self.term_logits(sample.index, None)
+        self.fit_blend(z, sample.index, None, term, sample.loss, count)
 
     def term_logits(self, index: Tensor, condition: Tensor | None) -> Tensor:
         return self.paths.logits(index, self._fitted(), self.host_backend)

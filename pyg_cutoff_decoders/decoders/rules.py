@@ -8,7 +8,6 @@ from torch import Tensor
 
 from ..edges.edge_set import EdgeSet, as_edge_set
 from ..edges.labels import find, plain
-from ..edges.renumbering import full_relation, relation_names
 from ..inputs.checks import check_count, check_edge_index, check_range
 from ..ops.rules import TypedGraph, longest_body
 from ..terms.head import Head
@@ -26,7 +25,7 @@ from ..terms.rules.triples import (
     triples_of,
 )
 from .relational import MAX_RELATIONS, RelationalDecoder
-from .scores import open_scores, resolve
+from .scores import resolve
 from .stock import has_factors
 from .term import TermDecoder, fitting
 
@@ -166,7 +165,12 @@ class RuleDecoder(TermDecoder):
         return self.score(z, edge_index, sigmoid, types)
 
     def calibrate(
-        self, z: Any, edge_index: Any, edge_type: Tensor | None = None
+        self,
+        z: Any,
+        edge_index: Any,
+        edge_type: Tensor | None = None,
+        *,
+        neg_edge_index: Any = None,
     ) -> 'RuleDecoder':
         r"""Refits the network on validation triples, then fits :attr:`mix`,
         :attr:`scale` and :attr:`offset`, and returns the decoder. Each call
@@ -178,13 +182,19 @@ class RuleDecoder(TermDecoder):
                 that is labelled with them. None may be in the training graph.
             edge_type (torch.Tensor, optional): Their relations.
                 (default: those of :obj:`edge_index`)
+            neg_edge_index (torch.Tensor or Data, optional): Non-edges, as in
+                :func:`evaluate_links`. Probabilities then have the base rate
+                of the links among all these pairs. (default: :obj:`None`)
         """
-        self.check_embeddings(z)
-        links = self.held_out(edge_index, edge_type=edge_type)
+        return self.calibrate_on(
+            z, edge_index, neg_edge_index, edge_type=edge_type
+        )
+
+    def fit_on(self, z: Any, links: EdgeSet) -> None:
         held, known = (
             triples_of(x, self.num_relations) for x in (links, self.graph)
         )
-        with fitting(), torch.inference_mode(False):
+        with torch.inference_mode(False), torch.no_grad():
             sampler = self._sampler(
                 self.graph, torch.cat([known, held], dim=1)
             )
@@ -196,17 +206,16 @@ class RuleDecoder(TermDecoder):
             count *= self.decoder is not None
             term = refit_head(start, held[:, count:], sampler, self.seconds)
             if self.decoder is None:
-                self.mix, self.scale, self.offset = START
+                self.blend.copy_(self.blend.new_tensor(START))
             else:
                 self._fit_mix(z, term, held[:, :count], sampler)
             both = zip(start.head, term.head, strict=True)
             self._store(_HEAD, [torch.stack(x) for x in both])
-        return self
 
     def _fit_mix(
         self, z: Any, term: RuleTerm, held: Tensor, sampler: Sampler
     ) -> None:
-        scores = open_scores(self.decoder, z, self.graph.batch)
+        scores = self.wrapped_scores(z, self.graph.batch)
         shift = shift_of(self.graph)
 
         def rival(nodes: Tensor, labels: Tensor, needed: Tensor) -> Tensor:
@@ -254,7 +263,7 @@ class RuleDecoder(TermDecoder):
             types = graph.edge_type
             if graph.relations is not None:
                 wanted = [
-                    full_relation(self.graph, x) for x in graph.relations
+                    self.graph.schema.full_relation(x) for x in graph.relations
                 ]
                 types = find(names, wanted, 'relation').to(types)[types]
             graph = graph.replace(edge_type=types, relations=names)
@@ -282,7 +291,7 @@ class RuleDecoder(TermDecoder):
             k (int, optional): The most rules to list. (default: :obj:`10`)
         """
         names = self.graph.relations or range(self.num_relations)
-        wanted = full_relation(self.graph, plain(relation))
+        wanted = self.graph.schema.full_relation(plain(relation))
         label, k = (
             2 * find(names, [wanted], 'relation'),
             check_count(k, 'k', 1),
@@ -398,7 +407,7 @@ def _count_relations(graph: EdgeSet, decoder: Any, given: Any) -> int:
             f"'{type(decoder).__name__}')"
         )
     if given is None:
-        given = max(1, len(relation_names(graph)))
+        given = max(1, len(graph.relation_names()))
         given = given if graph.relations else max(given, own)
     count = check_count(given, 'num_relations', 1, MAX_RELATIONS)
     if 0 < own < count:

@@ -7,13 +7,17 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 from torch.nn import Module
+from torch.nn.functional import binary_cross_entropy_with_logits
 from torch_geometric.nn.inits import reset
 
 from ..edges.edge_set import EdgeSet, as_edge_set
-from ..edges.splits import Reader, are_edges, check_split, refuse_leak
+from ..edges.held_out import LinkKind, admit
+from ..edges.negatives import NAME, read_negatives
+from ..edges.seen import Seen
+from ..edges.splits import Reader
 from ..edges.state import from_tensors, to_tensors
 from ..inputs.checks import check_edge_index, check_number
-from ..inputs.embeddings import split_embeddings
+from ..inputs.embeddings import merge_sides, split_embeddings
 from ..ops.factors import Factors, full_dtype
 from ..ops.sparse import from_the_start
 from ..terms.mix import START, Loss, fit_mix
@@ -36,7 +40,9 @@ Self = TypeVar('Self', bound='TermDecoder')
 
 def _blended(place: int, name: str, doc: str) -> Any:
     def put(self: 'TermDecoder', value: float) -> None:
-        self.blend[place] = check_number(value, name)
+        start = list(self._start)
+        self.blend[place] = start[place] = check_number(value, name)
+        self._start = tuple(start)
 
     return property(lambda self: float(self.blend[place]), put, doc=doc)
 
@@ -49,15 +55,16 @@ class TermDecoder(FactorDecoder):
     relation or the time of each pair or row, and is ``None`` without either.
 
     A subclass calls :meth:`hold` in its constructor. It implements
-    :meth:`lay_out`, :meth:`term_logits`, :meth:`term_rows` and ``calibrate``.
+    :meth:`lay_out`, :meth:`term_logits`, :meth:`term_rows` and :meth:`fit_on`.
+    The functions know it as a :class:`GraphHolder`.
     """
 
     has_sparse_term = True
     #: The relations that a condition can name. Then the wrapped decoder gets
     #: the conditions too, as its ``edge_type``.
     num_relations = 0
-    #: Whether a condition is a time.
-    takes_time = False
+    # What `reset_parameters` restores. Assigning a value changes it.
+    _start: tuple[float, ...] = START
 
     mix = _blended(
         0, 'mix', 'The weight of the decoder: 0.3 until calibrated.'
@@ -105,31 +112,21 @@ class TermDecoder(FactorDecoder):
         with ``transpose`` every source. All tensors are on the CPU."""
         raise NotImplementedError
 
-    def known_edges(self, timed: bool) -> EdgeSet | None:
-        """Returns what a ranking leaves out unless it is told otherwise."""
-        return self.graph
+    def fit_on(self, z: Any, links: EdgeSet) -> None:
+        """Fits the blend, and whatever else it can, on validation links."""
+        raise NotImplementedError
 
-    def check_held_out(self, links: EdgeSet, name: str) -> None:
-        """Raises if ``links`` cannot be judged, as the term has seen them."""
-        undirected = self.graph.directed is False or self.symmetric
-        leaked = are_edges(
-            links, self.graph, undirected, self.num_relations > 0
-        )
-        where = f"the graph of the '{type(self).__name__}'"
-        remedy = (
-            'build it from the training edges alone, and split an undirected '
-            "graph with 'is_undirected=True'"
-        )
-        refuse_leak(links, leaked, name, where, remedy)
+    def has_seen(self) -> Seen:
+        return Seen(self.graph, f"the '{type(self).__name__}'")
 
-    def check_validation(self, links: EdgeSet, name: str) -> None:
-        """Raises if the mix cannot be calibrated on ``links``."""
-        self.check_held_out(links, name)
+    def known_edges(self, timed: bool) -> Any:
+        return next(iter(self.has_seen().known(timed)), None)
+
+    def open_scores(self, z: Any, batch: Any) -> Scores:
+        return TermScores(self, z, batch)
 
     @property
     def is_dense(self) -> bool:
-        """Whether a ranking must take whole rows, as the logits are not
-        factors plus a sparse term."""
         return True
 
     @property
@@ -168,45 +165,83 @@ class TermDecoder(FactorDecoder):
             new = new.replace(stated_size=size)
         return new
 
-    def held_out(self, graph: Any, **given: Any) -> EdgeSet:
-        """Reads the validation links of ``calibrate``, which must not leak."""
-        name, typed = 'edge_index', self.num_relations > 0
-        split = Reader(self.graph).split(graph, name, **given)
-        links, (n, m) = split.links, self.graph.shape
-        links.index_within(name, n, m, links.edge_index.device)
-        undirected = self.graph.directed is False
-        if not undirected:
-            links.check_direction(name)
-        check_split(graph, split, name, undirected or self.symmetric, typed)
-        links = links.replace(
-            stated_size=(n, m), bipartite=self.graph.bipartite
+    def calibrate_on(
+        self: Self, z: Any, graph: Any, negatives: Any, **given: Any
+    ) -> Self:
+        """Does the work of ``calibrate``, for links with the ``given`` types
+        or times."""
+        self.check_embeddings(z)
+        name, seen = 'edge_index', self.has_seen()
+        reader = Reader(self.graph)
+        split = reader.labelled(graph, name, **given)
+        links = self._on_graph(split.links, name)
+        if seen.fit is None:
+            links = links.replace(time=None)
+        kind = LinkKind.of(self.graph, self.num_relations > 0)
+        held = admit(split._replace(links=links), name, seen, kind)
+        others = None
+        if negatives is not None:
+            others = read_negatives(negatives, held, reader).pairs
+            others = self._on_graph(others, NAME)
+            if len(others) == 0:
+                raise ValueError(f"'{NAME}' must hold a pair (got none)")
+        with fitting():
+            self.fit_on(z, held.links)
+            if others is not None:
+                self._fit_base_rate(z, held.links, others)
+        return self
+
+    def _on_graph(self, pairs: EdgeSet, name: str) -> EdgeSet:
+        """Returns ``pairs`` on the CPU, if they fit the graph's nodes."""
+        graph = self.graph
+        pairs.index_within(name, *graph.shape, pairs.edge_index.device)
+        if graph.directed is not False:
+            pairs.check_direction(name)
+        return pairs.replace(
+            stated_size=graph.shape,
+            bipartite=graph.bipartite,
+            edge_type=self._types(pairs.edge_type),
+        ).owned(name, torch.device('cpu'))
+
+    def _fit_base_rate(self, z: Any, links: EdgeSet, others: EdgeSet) -> None:
+        """Scales and shifts the logits by a logistic regression of ``links``
+        against ``others`` (Platt, 1999)."""
+        scores = self.open_scores(z, self.graph.batch)
+        logits = torch.cat(
+            [
+                scores.listed(
+                    x.edge_index, x.edge_type if x.time is None else x.time
+                )
+                for x in (links, others)
+            ]
         )
-        links = links.owned(name, torch.device('cpu'))
-        links = links.without_dislikes(undirected, typed)
-        if not (typed or links.bipartite):
-            links = links.select(links.edge_index[0] != links.edge_index[1])
-        if len(links) == 0:
-            raise ValueError(
-                f"'{name}' must hold a validation link (got none)"
+        label = torch.zeros_like(logits)
+        label[: len(links)] = 1
+
+        def loss(x: Tensor) -> tuple[float, Tensor]:
+            total = binary_cross_entropy_with_logits(x, label, reduction='sum')
+            return float(total) / len(links), (x.sigmoid() - label) / len(
+                links
             )
-        self.check_validation(links, name)
-        return links
+
+        terms = torch.stack([torch.zeros_like(logits), logits], dim=1)
+        _, scale, offset = fit_mix(loss, terms, len(links)).tolist()
+        self.blend.mul_(scale)[2] += offset
 
     def fit_blend(
-        self: Self,
+        self,
         z: Any,
         index: Tensor,
         condition: Tensor | None,
         term: Tensor,
         loss: Loss,
         num_links: int,
-    ) -> Self:
+    ) -> None:
         """Fits the mix, the scale and the offset. ``loss`` takes the logits of
         the pairs in ``index``, whose term is ``term``."""
-        self.check_embeddings(z)
         logits = torch.zeros_like(term := term.double())
         if self.decoder is not None:
-            scores = _open(self.decoder, z, self.graph.batch)
+            scores = self.wrapped_scores(z, self.graph.batch)
             logits = scores.listed(index, self._types(condition)).cpu()
             if isinstance(scores, CallableScores):
                 scores.check_logits()
@@ -218,13 +253,19 @@ class TermDecoder(FactorDecoder):
         self.blend.copy_(
             fit_mix(loss, torch.stack([logits, term], 1), num_links)
         )
-        return self
 
     def reset_parameters(self) -> None:
         r"""Resets the wrapped decoder and the calibration. The fit of the term
-        depends on the graph alone, and stays."""
+        depends on the graph alone, and stays. So does a value that was
+        assigned to :attr:`mix`, :attr:`scale` or :attr:`offset`."""
         reset(self.decoder)
-        self.mix, self.scale, self.offset = START
+        self.mix, self.scale, self.offset = self._start
+
+    def wrapped_scores(self, z: Any, batch: Any) -> Scores:
+        """Returns the scores of the wrapped decoder alone."""
+        if isinstance(self.decoder, TermDecoder):
+            return self.decoder.open_scores(z, batch)
+        return open_scores(self.decoder, z, batch, self.blend.device)
 
     def _types(self, condition: Tensor | None) -> Tensor | None:
         return condition if self.num_relations else None
@@ -240,8 +281,7 @@ class TermDecoder(FactorDecoder):
 
     def check_embeddings(self, z: Any) -> tuple[Tensor, Tensor | None]:
         size = self.graph.num_nodes
-        if isinstance(z, (tuple, list)) and not self.graph.bipartite:
-            z = z[0] if len(z) == 2 and z[0] is z[1] else z
+        z = z if self.graph.bipartite else merge_sides(z)
         if self._wraps_factors():
             src, dst = self._inner().check_embeddings(z)
         elif self.decoder is None and z is not None:
@@ -249,16 +289,20 @@ class TermDecoder(FactorDecoder):
         else:  # A callable's `z` can be anything, so empty rows stand for it.
             like = self.blend
             if self.decoder is not None:
-                like = like.to(home_of(z, self.decoder))
+                like = like.to(home_of(z, self.decoder, like.device))
             if isinstance(z, Tensor) and z.dtype == torch.float64:
                 like = z
             src, dst = (like.new_empty(n, 0) for n in self.graph.shape)
             return src, dst if self.graph.bipartite else None
-        if (rows := len(src) if dst is None else (len(src), len(dst))) != size:
+        rows = len(src) if dst is None else (len(src), len(dst))
+        # A node of a directed graph may have an embedding for either end.
+        by_end = self.graph.directed is not False and rows == self.graph.shape
+        if rows != size and not by_end:
             raise ValueError(
                 f"'z' has {rows} rows, but the decoder's graph has num_nodes="
-                f"{size}; pass the right 'num_nodes', which is a pair for a "
-                f"bipartite 'z', or call 'set_graph'"
+                f"{size}; pass the right 'num_nodes', or call 'set_graph'. A "
+                f"pair as 'z' needs a pair as 'num_nodes' for two sets of "
+                f"nodes, or 'directed=True' for one"
             )
         return src, dst
 
@@ -368,7 +412,7 @@ class TermScores:
         self.decoder, self.inner = decoder, None
         self.mix, self.scale, self.offset = decoder.blend.tolist()
         if decoder.decoder is not None and self.mix != 0:
-            self.inner = _open(decoder.decoder, z, batch)
+            self.inner = decoder.wrapped_scores(z, batch)
 
     def _mixed(self, term: Tensor, like: Tensor) -> Tensor:
         term = term.to(like.device, torch.float64, copy=True)
@@ -398,13 +442,6 @@ class TermScores:
             inner = self.inner.rows(nodes, transpose, types, needed)
             out.add_(inner.to(out.device), alpha=self.mix)
         return out
-
-
-def _open(decoder: Any, z: Any, batch: Any) -> Scores:
-    # `fit_links` wraps paths in a history.
-    if isinstance(decoder, TermDecoder):
-        return TermScores(decoder, z, batch)
-    return open_scores(decoder, z, batch)
 
 
 def _on_cpu(condition: Tensor | None) -> Tensor | None:

@@ -6,9 +6,10 @@ It has labelled links beside the ``edge_index`` that messages pass along.
 
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
-from .containers import list_graphs, reverse_stores
+from .containers import list_graphs
 from .edge_set import ATTRIBUTES, EdgeSet, as_edge_set
 from .keys import contains, encode, union
 from .numbering import check_numbering, is_labelled, refuse_labels, to_local
@@ -19,7 +20,17 @@ class Split(NamedTuple):
     """The links that a graph stands for, and a split's own ``edge_index``."""
 
     links: EdgeSet
-    context: EdgeSet | None
+    context: EdgeSet | None = None
+    #: What the caller passed, and whether that is a loader's batch.
+    container: Any = None
+    is_batch: bool = False
+    #: For each reason, how many of its rows are not among the links.
+    skipped: dict[str, int] = {}
+
+    @property
+    def edges(self) -> EdgeSet:
+        """The graph's ``edge_index``, whether or not it is a split."""
+        return self.links if self.context is None else self.context
 
 
 def labelled_part(
@@ -35,6 +46,15 @@ def labelled_part(
     return edges.replace(**dict.fromkeys(ATTRIBUTES) | found)
 
 
+def read_split(graph: Any, edges: EdgeSet, name: str) -> Split:
+    """Returns the parts of ``graph``, which was read as ``edges``."""
+    is_batch = edges.node_ids is not None
+    if (links := labelled_part(graph, edges, name)) is None:
+        return Split(edges, is_batch=is_batch)
+    negatives = labelled_part(graph, edges, name, positive=False) or ()
+    return Split(links, edges, graph, is_batch, {'negative': len(negatives)})
+
+
 class Reader:
     """Reads the graphs of one call, so that their indices agree.
 
@@ -42,12 +62,18 @@ class Reader:
         own: The graph that the decoder holds.
         relation: The one relation that the decoder scores. Triples of other
             relations are dropped.
+        z: The embeddings, whose rows are the nodes if there is no ``own``.
     """
 
     def __init__(
-        self, own: EdgeSet | None = None, relation: int | None = None
+        self,
+        own: EdgeSet | None = None,
+        relation: int | None = None,
+        z: Any = None,
     ) -> None:
+        self.own = own
         self.relation = relation
+        self._z = z
         #: All graphs of the call so far.
         self.graphs: list[EdgeSet] = [] if own is None else [own]
         self._like = own if own is not None and is_labelled(own) else None
@@ -62,7 +88,34 @@ class Reader:
             check_numbering(edges, self._like, name)
         return edges
 
+    def in_model_indices(self, edges: EdgeSet) -> EdgeSet:
+        """Returns a loader's batch in the whole graph's indices, unless the
+        model has the batch's own nodes. Any other graph stays as it is."""
+        if (ids := edges.node_ids) is None:
+            return edges
+        ids = ids if isinstance(ids, tuple) else (ids, ids)
+        sizes = tuple(map(len, ids))
+        if self.own is None:
+            z = self._z
+            sides = z if isinstance(z, (tuple, list)) else (z, z)
+            rows = tuple(len(x) for x in sides if isinstance(x, Tensor))
+            local = len(rows) != 2 or rows == sizes
+        else:
+            # A batch may have every node, in another order.
+            fits = all((x < len(x)).all() for x in ids)
+            local = self.own.shape == sizes and (
+                self.own.node_ids is not None or not fits
+            )
+        if local:
+            return edges
+        ends = zip(ids, edges.edge_index, strict=True)
+        index = torch.stack([x.to(end.device)[end] for x, end in ends])
+        return edges.replace(
+            edge_index=index, node_ids=None, stated_size=(None, None)
+        )
+
     def _narrow(self, edges: EdgeSet, name: str) -> EdgeSet:
+        edges = self.in_model_indices(edges)
         if self._sample is not None:
             edges = to_local(edges, self._sample, name)
         if self.relation is not None and edges.edge_type is not None:
@@ -87,7 +140,7 @@ class Reader:
         """Returns the edges of a graph, or of each in a list of graphs. With
         ``labelled`` it returns the labelled links of a split too."""
         found = []
-        for graph in list_graphs(graphs):
+        for graph in [] if graphs is False else list_graphs(graphs):
             edges = self._read(graph, name)
             links = labelled_part(graph, edges, name) if labelled else None
             found += [
@@ -95,25 +148,28 @@ class Reader:
             ]
         return found
 
-    def split(self, graph: Any, name: str, **given: Any) -> Split:
+    def split(self, *args: Any, **given: Any) -> tuple[EdgeSet, Any]:
+        return self.labelled(*args, **given)[:2]
+
+    def labelled(self, graph: Any, name: str, **given: Any) -> Split:
         """Returns the links to train on or to judge, with their ``given``
-        types or times. If they are a loader's batch, the graphs that are read
-        later get its indices."""
-        edges = self._read(graph, name)
-        if (links := labelled_part(graph, edges, name)) is None:
-            links, context = edges, None
-        else:
-            context = self._narrow(edges, name)
-        links = self._narrow(as_edge_set(links, name, **given), name)
-        if edges.node_ids is not None:
-            self._sample = edges
-        return Split(links, context)
+        types or times. If they keep the indices of a loader's batch, the
+        graphs that are read later get those too."""
+        split = read_split(graph, self._read(graph, name), name)
+        context = split.context
+        if context is not None:
+            context = self._narrow(context, name)
+        links = self._narrow(as_edge_set(split.links, name, **given), name)
+        if links.node_ids is not None:
+            self._sample = links
+        skipped = split.skipped | {'relation': len(split.links) - len(links)}
+        return split._replace(links=links, context=context, skipped=skipped)
 
     def negatives(self, graph: Any, name: str) -> EdgeSet:
         """Returns a graph's edges, or a split's labelled negatives."""
         edges = self._read(graph, name)
         found = labelled_part(graph, edges, name, positive=False)
-        return edges if found is None else found
+        return self.in_model_indices(edges if found is None else found)
 
 
 def are_edges(
@@ -133,52 +189,3 @@ def are_edges(
     return (inside & contains(keys, encode(i, j, m))).to(
         links.edge_index.device
     )
-
-
-def refuse_leak(
-    links: EdgeSet, leaked: Tensor, name: str, where: str, remedy: str
-) -> None:
-    """Raises if any of the held-out ``links`` has ``leaked``."""
-    if count := int(leaked.sum()):
-        pair = links.edge_index[:, leaked][:, 0].tolist()
-        raise ValueError(
-            f"{count:,} of the {len(links):,} held-out links in '{name}' "
-            f'leak: they are in {where}, such as {pair}; {remedy}'
-        )
-
-
-def check_split(
-    graph: Any, split: Split, name: str, symmetric: bool, typed: bool
-) -> None:
-    """Raises if a model could see held-out links among a split's edges."""
-    links, context = split
-    if context is None:
-        return
-    symmetric = symmetric and not links.bipartite
-    seen = are_edges(links, context, False, typed)
-    if seen.all():  # This is a training split, which holds nothing out.
-        return
-    where = "the split's own 'edge_index'"
-    remedy = 'merge repeated edges before the split'
-    refuse_leak(links, seen, name, where, remedy)
-    for store, other in reverse_stores(graph):
-        edges = as_edge_set(store, name)
-        if (held := labelled_part(store, edges, name)) is None:
-            continue
-        twins = EdgeSet.of(
-            edge_index=as_edge_set(other, name).edge_index.flip(0),
-            bipartite=True,
-        )
-        # A reverse type has the twin of every edge that the split kept.
-        if are_edges(edges, twins, False).all():
-            where = f'the reverse edge type {other._key}'
-            remedy = "pass it to 'RandomLinkSplit' as 'rev_edge_types'"
-            leaked = are_edges(held, twins, False)
-            refuse_leak(held, leaked, name, where, remedy)
-    if symmetric and not typed:
-        remedy = (
-            "pass 'is_undirected=True' to 'RandomLinkSplit', or judge a "
-            'directed graph with a decoder that tells directions apart'
-        )
-        reverse = are_edges(links, context, True)
-        refuse_leak(links, reverse, name, f'{where} in reverse', remedy)

@@ -2,21 +2,23 @@
 
 from typing import Any, NamedTuple
 
+from ..decoders.holder import holds_graph
 from ..decoders.relational import Relation
 from ..decoders.replica import uncompiled
-from ..decoders.term import TermDecoder
 from ..edges.edge_set import EdgeSet
+from ..edges.keys import contains, union
 from ..edges.splits import Reader
-from ..pairs.space import refuse_types
+from ..pairs.space import PairSpace, refuse_types
 from .logit_matrix import LogitMatrix, open_matrix
 
 
-def reader_for(decoder: Any) -> Reader:
+def reader_for(decoder: Any, z: Any = None) -> Reader:
     """Returns a reader that knows the decoder's own graph and relation."""
     decoder, own = uncompiled(decoder), None
-    if isinstance(decoder, TermDecoder):
+    if holds_graph(decoder):
         decoder, own = decoder.decoder, decoder.graph
-    return Reader(own, decoder.r if isinstance(decoder, Relation) else None)
+    relation = decoder.r if isinstance(decoder, Relation) else None
+    return Reader(own, relation, z)
 
 
 class Training(NamedTuple):
@@ -42,8 +44,9 @@ def open_training(
 ) -> Training:
     """Reads the arguments of a loss. The positives of a split are its labelled
     links, and its ``edge_index`` is known."""
-    reader = reader_for(decoder)
-    links, context = reader.split(graph, name, edge_type=edge_type)
+    reader = reader_for(decoder, z)
+    split = reader.labelled(graph, name, edge_type=edge_type)
+    links, context = split.links, split.context
     known = reader.several(known, 'known', labelled=True)
     exclude = reader.optional(exclude, 'exclude')
     matrix = open_with(decoder, z, batch, backend, reader.graphs)
@@ -51,14 +54,32 @@ def open_training(
     if not space.relations:
         refuse_types(edge_type)
     if context is not None:
-        known.append(context)
         # An undirected split lists its labelled links in one direction.
         if (
             not (space.unordered or space.has_loops)
             and context.is_undirected()
         ):
             links = links.replace(directed=False)
+        if known and not split.is_batch:
+            _refuse_whole_graph(space, [links, context], known, name)
+        known.append(context)
     return Training(matrix, space.liked(links), known, exclude)
+
+
+def _refuse_whole_graph(
+    space: PairSpace, split: list[EdgeSet], known: list[EdgeSet], name: str
+) -> None:
+    """Raises if ``known`` is the graph that was split. Its held-out links
+    would be the only non-edges that the model is never taught to reject."""
+    own = union(*(space.keys(x, name) for x in split))
+    given = union(*(space.keys(x, 'known') for x in known))
+    if len(given) > len(own) and contains(given, own).all():
+        raise ValueError(
+            f"'known' holds every edge of the split '{name}' and "
+            f'{len(given) - len(own):,} more, which leak if they are held '
+            f"out; leave 'known' out, or if all are training edges, pass "
+            f'both arguments as tensors'
+        )
 
 
 def check_not_all_excluded(given: int, kept: int, name: str) -> None:

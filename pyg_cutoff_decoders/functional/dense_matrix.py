@@ -6,10 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..decoders.holder import holds_graph
 from ..decoders.relational import MAX_RELATIONS
-from ..decoders.scores import CallableScores, Scores, home_of
-from ..decoders.term import TermDecoder, TermScores
+from ..decoders.scores import CallableScores, Scores
 from ..edges.edge_set import EdgeSet
+from ..inputs.devices import device_of
 from ..kernels.pairs import Pairs, pointers
 from ..ops.factors import full_dtype
 from ..ops.ranks import dense_places, live_pairs
@@ -26,7 +27,7 @@ class DenseMatrix:
     """Offers what :class:`ExactMatrix` does, a band of rows at a time.
 
     Args:
-        decoder: A callable, or a :class:`TermDecoder`.
+        decoder: A callable, or a :class:`GraphHolder`.
         z: What the decoder takes as embeddings.
         batch: The graph of each node.
         graphs: The graphs of the call.
@@ -47,16 +48,15 @@ class DenseMatrix:
     ) -> None:
         batch, self.progress = batch_of(batch, graphs), progress
         self.source: Scores
-        if isinstance(decoder, TermDecoder):
+        if holds_graph(decoder):
             src, dst = decoder.check_embeddings(z)
             with torch.no_grad():
-                self.source = TermScores(decoder, z, batch)
+                self.source = decoder.open_scores(z, batch)
             relations = decoder.num_relations
         else:
-            src, dst = _rows_of(
-                one_set(z, graphs), home_of(z, decoder), graphs
-            )
-            self.source = CallableScores(decoder, z)
+            edges = [graph.edge_index for graph in graphs]
+            self.source = CallableScores(decoder, z, device_of(edges))
+            src, dst = _rows_of(one_set(z, graphs), self.source.home, graphs)
             pairs = len(src) * len(src if dst is None else dst)
             relations = typed * min(MAX_RELATIONS, 2**62 // max(1, pairs))
         self.dtype = full_dtype(src.real, dst)

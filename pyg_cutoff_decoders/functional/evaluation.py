@@ -1,20 +1,23 @@
 """The figures by which link prediction is reported."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ..edges.held_out import HeldOut
 from ..edges.keys import contains, union
+from ..edges.negatives import NAME, Negatives, read_negatives
+from ..edges.splits import Reader
 from ..inputs.checks import check_count
-from ..pairs.queries import check_side
-from .negatives import read_negatives
+from ..pairs.queries import Queries, check_side
 from .ranker import Matrix, Ranker, open_held_out
 from .ranking import Ranked, rank_sides
 
 ByK = dict[int, float]
+KS = (1, 10, 20, 50, 100)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,8 +42,8 @@ class LinkMetrics:
     precision: ByK | None = None
     #: For each k, the normalised discounted cumulative gain of a node.
     ndcg: ByK | None = None
-    #: From :meth:`LinkPredictor.evaluate`, how many rows were not ranked
-    #: because they are :obj:`"known"`, or have an :obj:`"unseen"` label.
+    #: How many rows were not ranked, for each :doc:`reason </conventions>`.
+    #: With those that were, they add up to the rows given.
     skipped: dict[str, int] | None = None
 
     def __repr__(self) -> str:
@@ -67,7 +70,7 @@ class LinkMetrics:
                 cells = ''.join(f' {x:7.4f}' for x in values.values())
                 lines.append(f'{name:<9}{cells}')
         if self.skipped and any(self.skipped.values()):
-            counts = (f'{x:,} {why}' for why, x in self.skipped.items())
+            counts = (f'{x:,} {why}' for why, x in self.skipped.items() if x)
             lines.append(f'Skipped   {", ".join(counts)}')
         return '\n'.join(lines)
 
@@ -91,10 +94,10 @@ def evaluate_links(
 ) -> LinkMetrics:
     r"""Judges a decoder on held-out links, by one of three protocols.
 
-    * **No negatives.** Each link is ranked among all candidates but
-      :obj:`exclude` and the other held-out links. Recall, precision and NDCG
-      judge the lists that :func:`top_links` gives, as PyG's metrics do, over
-      the nodes that have a held-out link.
+    * **No negatives.** Each link is ranked among all candidates but the known
+      edges, :obj:`exclude` and the other held-out links. Recall, precision and
+      NDCG judge the lists that :func:`top_links` gives, as PyG's metrics do,
+      over the nodes that have a held-out link.
     * **Negatives of shape** :obj:`[2, M]`. Each link meets them all. This
       adds AUC and average precision. In Hits@k a tie is a miss, as in OGB.
     * **Negatives of shape** :obj:`[2, E, K]`, or a list with some destinations
@@ -112,9 +115,9 @@ def evaluate_links(
         edge_index (torch.Tensor or Data): The held-out links, of shape
             :obj:`[2, E]`, or a split that is labelled with them.
         exclude (torch.Tensor or EdgeSet, optional): Pairs that do not compete.
-            A link is judged even if it is among them. (default: the graph that
-            the decoder holds and a split's :obj:`edge_index`, or nothing if
-            negatives are given)
+            Without negatives, neither do the graph that the decoder holds and
+            a split's :obj:`edge_index`, unless this is :obj:`False`. A link is
+            judged even if it is excluded. (default: :obj:`None`)
         neg_edge_index (torch.Tensor or Data, optional): The non-edges to
             compare with, or a split that is labelled with them.
             (default: all candidates)
@@ -136,35 +139,53 @@ def evaluate_links(
             (default: :obj:`False`)
         backend (str, optional): The kernels. (default: :obj:`"auto"`)
     """
-    ranker, links = open_held_out(
+    ranker, held, reader = open_held_out(
         decoder, z, edge_index, exclude, edge_type, time, batch, progress,
         backend, against_all=neg_edge_index is None,
     )  # fmt: skip
-    return evaluate(ranker, links, neg_edge_index, candidates, k, side)
+    return judge(ranker, held, reader, neg_edge_index, candidates, k, side)
+
+
+def judge(
+    ranker: Ranker,
+    held: HeldOut,
+    reader: Reader,
+    neg_edge_index: Any = None,
+    candidates: Any = None,
+    k: Any = KS,
+    side: str = 'auto',
+) -> LinkMetrics:
+    """Returns the result of :func:`evaluate_links`, from a prepared decoder
+    and the links that were admitted."""
+    if neg_edge_index is None:
+        ranker, links = ranker.links((held.links, 'edge_index'))
+        found = evaluate(ranker, links, candidates, k, side)
+    elif candidates is None and side == 'auto':
+        negatives = read_negatives(neg_edge_index, held, reader)
+        found = _against_negatives(ranker, held, negatives, _read_k(k))
+    else:
+        raise ValueError(
+            "'candidates' and 'side' choose the rivals of a link, and so does "
+            "'neg_edge_index' (got both); leave one of them out"
+        )
+    return replace(found, skipped=held.skipped)
+
+
+def _read_k(k: Any) -> list[int]:
+    listed = isinstance(k, Iterable) and getattr(k, 'shape', None) != ()
+    return [check_count(x, 'k', 1, 2**53) for x in (k if listed else [k])]
 
 
 def evaluate(
     ranker: Ranker,
     links: Tensor,
-    neg_edge_index: Any = None,
     candidates: Any = None,
-    k: Any = (1, 10, 20, 50, 100),
+    k: Any = KS,
     side: str = 'auto',
 ) -> LinkMetrics:
-    """Returns the result of :func:`evaluate_links`, from a prepared decoder
-    and the positions of the links. It does not look for leaks."""
-    matrix = ranker.matrix
-    listed = isinstance(k, Iterable) and getattr(k, 'shape', None) != ()
-    ks = [check_count(x, 'k', 1, 2**53) for x in (k if listed else [k])]
-    if links.size(1) == 0:
-        raise ValueError("'edge_index' must hold at least one link (got none)")
-    if neg_edge_index is not None:
-        if candidates is not None or side != 'auto':
-            raise ValueError(
-                "'candidates' and 'side' choose the rivals of a link, and so "
-                "does 'neg_edge_index' (got both); leave one of them out"
-            )
-        return _against_negatives(ranker, links, neg_edge_index, ks)
+    """Ranks the positions ``links`` among all candidates. It does not look
+    for leaks."""
+    matrix, ks = ranker.matrix, _read_k(k)
     if side == 'auto' and candidates is not None:
         side = 'destination'
     side = check_side(side, ranker.space, auto=True)
@@ -190,32 +211,29 @@ def _metrics(
 def _judge_lists(found: Ranked, ks: list[int]) -> Tensor:
     """Returns the recall, precision and NDCG of each query's first ``ks``
     suggestions, with shape ``[3, len(ks), queries]``."""
-    queries, asked, held, excluded, among, logits, places = found
-    row, column = queries.space.split(held)
+    queries, asked, held, excluded, inside, logits, places = found
+    row = queries.space.split(held)[0]
     # In a list the held-out links do compete, and so does the reverse of one.
     wanted = contains(union(asked), held)
-    shown = ~contains(excluded, held)
-    if among is not None:
-        shown &= contains(among, column)
+    count = row[wanted].bincount(minlength=len(queries))
     order = logits.argsort(descending=True, stable=True)
-    order = order[(wanted | shown)[order]]
+    order = order[(inside & (wanted | ~excluded))[order]]
     order = order[row[order].argsort(stable=True)]
     row = row[order]
     ahead = torch.arange(len(row), device=row.device) - torch.searchsorted(
         row, row
     )
     place = (1 + ahead + places[0, order] + places[1, order])[wanted[order]]
-    return _list_figures(row[wanted[order]], place, len(queries), ks)
+    return _list_figures(row[wanted[order]], place, count, ks)
 
 
 def _list_figures(
-    row: Tensor, place: Tensor, size: int, ks: list[int]
+    row: Tensor, place: Tensor, count: Tensor, ks: list[int]
 ) -> Tensor:
-    count = row.bincount(minlength=size)
     steps = torch.arange(int(count.max()), device=row.device)
     ideal = (1 / (steps + 2).double().log2()).cumsum(0)
     gain = 1 / (place + 1).double().log2()
-    out = gain.new_zeros(3, len(ks), size)
+    out = gain.new_zeros(3, len(ks), len(count))
     for (hits, precision, ndcg), k in zip(out.unbind(1), ks, strict=True):
         inside = (place <= k).double()
         precision += hits.index_add_(0, row, inside) / k
@@ -227,11 +245,26 @@ def _list_figures(
 
 
 def _against_negatives(
-    ranker: Ranker, links: Tensor, negatives: Any, ks: list[int]
+    ranker: Ranker, held: HeldOut, negatives: Negatives, ks: list[int]
 ) -> LinkMetrics:
-    matrix, count = ranker.matrix, links.size(1)
-    pairs, owner = read_negatives(ranker, links, negatives)
-    scores = matrix.scores(ranker.space, torch.cat([links, pairs], dim=1))
+    matrix, count, owner = ranker.matrix, len(held.links), negatives.owner
+    ranker, pairs = ranker.links(
+        (held.links, 'edge_index'), (negatives.pairs, NAME)
+    )
+    owner = None if owner is None else owner.to(pairs.device)
+    if ranker.exclude:
+        queries, row = Queries.of(ranker.space, pairs)
+        joined = (queries.joined(x, 'exclude') for x in ranker.exclude)
+        kept = ~contains(union(*joined), queries.key(row, pairs[1]))
+        kept[:count] = True
+        pairs = pairs[:, kept]
+        owner = None if owner is None else owner[kept[count:]]
+    if pairs.size(1) == count:
+        raise ValueError(
+            f"'{NAME}' must hold at least one pair that is not excluded (got "
+            f'none)'
+        )
+    scores = matrix.scores(ranker.space, pairs)
     pos, neg = scores[:count], scores[count:]
     if owner is not None:
         ahead = ((neg > pos[owner]).double() + (neg >= pos[owner])) / 2

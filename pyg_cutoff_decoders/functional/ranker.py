@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ..decoders.holder import holds_graph, seen_by
 from ..decoders.scores import parameter_names, resolve
 from ..decoders.stock import has_factors
-from ..decoders.term import TermDecoder
 from ..edges.edge_set import EdgeSet
-from ..edges.splits import check_split
+from ..edges.held_out import HeldOut, LinkKind, admit
+from ..edges.seen import Earlier, Seen
+from ..edges.splits import Reader
 from ..inputs.indices import read_times
 from ..pairs.space import PairSpace, refuse_types
 from .arguments import reader_for
@@ -26,7 +28,7 @@ class Ranker(NamedTuple):
 
     matrix: Matrix
     space: PairSpace
-    exclude: Sequence[EdgeSet]
+    exclude: Sequence[EdgeSet | Earlier]
 
     def at_times(
         self, time: Any, count: int
@@ -39,11 +41,24 @@ class Ranker(NamedTuple):
         space, row = self.space.at_times(time)
         return self._replace(space=space), row
 
-    def links(self, graph: EdgeSet, name: str) -> tuple['Ranker', Tensor]:
-        """Returns :meth:`at_times` for the times that ``graph`` may have, and
-        its links as positions."""
-        links = self.space.links(graph, name)
-        ranker, row = self.at_times(graph.time, len(graph))
+    @property
+    def kind(self) -> LinkKind:
+        """How the decoder reads a link."""
+        space = self.space
+        symmetric = self.matrix.symmetric or space.undirected
+        return LinkKind(
+            space.undirected, symmetric, space.has_types, space.bipartite
+        )
+
+    def links(self, *graphs: tuple[EdgeSet, str]) -> tuple['Ranker', Tensor]:
+        """Returns :meth:`at_times` for the times that the named ``graphs`` may
+        have, and all of their links as positions."""
+        links = torch.cat([self.space.links(*x) for x in graphs], dim=1)
+        times = [
+            x.time.to(links.device) for x, _ in graphs if x.time is not None
+        ]
+        time = torch.cat(times) if times else None
+        ranker, row = self.at_times(time, links.size(1))
         return ranker, links if row is None else torch.cat([links, row[None]])
 
 
@@ -57,10 +72,9 @@ def open_ranked_matrix(
     progress: bool = False,
 ) -> Matrix:
     """Returns the scores of any decoder. A callable may be ``typed``."""
-    if isinstance(decoder, TermDecoder):
-        dense = decoder.is_dense
-    else:
-        dense = not has_factors(decoder)
+    dense = (
+        decoder.is_dense if holds_graph(decoder) else not has_factors(decoder)
+    )
     if dense:
         return DenseMatrix(decoder, z, batch, graphs, typed, progress)
     return ExactMatrix(
@@ -68,21 +82,20 @@ def open_ranked_matrix(
     )
 
 
-def _takes_time(decoder: Any, time: Any) -> bool:
-    takes = isinstance(decoder, TermDecoder) and decoder.takes_time
-    if time is not None and not takes:
+def _check_time(seen: Seen, time: Any) -> None:
+    if time is not None and seen.fit is None:
         raise TypeError(
             "'time' was given, but this decoder's scores do not change with "
             "time; use 'HistoryDecoder', or leave it out"
         )
-    return takes
 
 
-def _own_edges(decoder: Any, timed: bool) -> list[EdgeSet]:
-    if not isinstance(decoder, TermDecoder):
-        return []
-    known = decoder.known_edges(timed)
-    return [] if known is None else [known]
+def left_out(
+    known: Sequence[EdgeSet | Earlier], more: list[EdgeSet], exclude: Any
+) -> list[EdgeSet | Earlier]:
+    """Returns what a ranking leaves out: the ``known`` edges and the ``more``
+    that were read from ``exclude``, or nothing if that is ``False``."""
+    return [] if exclude is False else [*known, *more]
 
 
 def open_suggestions(
@@ -97,12 +110,11 @@ def open_suggestions(
 ) -> Ranker:
     """Reads the arguments of a function that suggests new links."""
     decoder = resolve(decoder)
-    _takes_time(decoder, time)
-    reader = reader_for(decoder)
-    if exclude is None:
-        graphs = _own_edges(decoder, time is not None)
-    else:
-        graphs = reader.several(exclude, 'exclude', labelled=False)
+    seen = seen_by(decoder)
+    _check_time(seen, time)
+    reader = reader_for(decoder, z)
+    more = reader.several(exclude, 'exclude', labelled=False)
+    graphs = left_out(seen.known(time is not None), more, exclude)
     matrix = open_ranked_matrix(
         decoder,
         z,
@@ -127,20 +139,21 @@ def open_held_out(
     progress: bool,
     backend: str,
     against_all: bool = True,
-) -> tuple[Ranker, Tensor]:
-    """Reads the arguments of a function that judges held-out links, and
-    refuses links that leak. Returns the links as positions.
+    every_row: bool = False,
+) -> tuple[Ranker, HeldOut, Reader]:
+    """Reads the arguments of a function that judges held-out links.
 
     Links that are ranked ``against_all`` candidates do not compete with the
-    edges that the call knows of, unless ``exclude`` is empty.
+    edges that the call knows of.
     """
     decoder, name = resolve(decoder), 'edge_index'
-    timed = _takes_time(decoder, time)
-    reader = reader_for(decoder)
-    split = reader.split(graph, name, edge_type=edge_type, time=time)
+    seen = seen_by(decoder)
+    _check_time(seen, time)
+    reader = reader_for(decoder, z)
+    split = reader.labelled(graph, name, edge_type=edge_type, time=time)
     links = split.links
-    excluded = reader.several(exclude, 'exclude', labelled=True)
-    if links.time is not None and not timed:
+    more = reader.several(exclude, 'exclude', labelled=True)
+    if seen.fit is None:
         links = links.replace(time=None)
     typed = edge_type is not None or (
         links.edge_type is not None
@@ -154,19 +167,16 @@ def open_held_out(
         refuse_types(edge_type)
 
     context = [] if split.context is None else [split.context]
-    own = [decoder.graph] if isinstance(decoder, TermDecoder) else []
+    own = [] if seen.graph is None else [seen.graph]
     stated = [] if links.directed is None else [links]
-    space = matrix.space.for_ranking([*own, *context, *excluded, *stated])
-    if against_all and exclude is None:
-        excluded = _own_edges(decoder, links.time is not None) + context
-    elif against_all and any(map(len, excluded)):
-        excluded += context
-    links = space.liked(links)
-    ranker, positions = Ranker(matrix, space, excluded).links(links, name)
-    both_ways = matrix.symmetric or space.undirected
-    check_split(
-        graph, split._replace(links=links), name, both_ways, space.has_types
-    )
-    if isinstance(decoder, TermDecoder):
-        decoder.check_held_out(links, name)
-    return ranker, positions
+    space = matrix.space.for_ranking([*own, *context, *more, *stated])
+    known = seen.known(links.time is not None) if against_all else []
+    if against_all and not seen.repeats:
+        known += context
+    ranker = Ranker(matrix, space, left_out(known, more, exclude))
+    space.links(links, name)  # Even a row that is skipped must be valid.
+    if not space.has_types:
+        links = links.replace(edge_type=None)
+    split = split._replace(links=links)
+    held = admit(split, name, seen, ranker.kind, every_row=every_row)
+    return ranker, held, reader

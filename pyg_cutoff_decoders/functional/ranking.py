@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..edges.keys import union
+from ..edges.keys import contains, union
 from ..inputs.checks import check_count
 from ..inputs.indices import read_nodes, read_subset
 from ..pairs.queries import Queries, by_side, check_side
@@ -45,8 +45,9 @@ def top_links(
         k (int): The number of links a node.
         nodes (torch.Tensor, optional): The indices of the sources, of shape
             :obj:`[Q]`. (default: all)
-        exclude (torch.Tensor, optional): Pairs never to suggest. (default: the
-            graph that the decoder holds, if any)
+        exclude (torch.Tensor, optional): Pairs never to suggest, beside the
+            graph that the decoder holds. :obj:`False` leaves nothing out.
+            (default: :obj:`None`)
         candidates (torch.Tensor, optional): The nodes to choose from, as
             indices or a mask. Results keep the global indices. (default: all)
         side (str, optional): With :obj:`"source"`, :obj:`nodes` are
@@ -146,7 +147,7 @@ def read_candidates(space: PairSpace, candidates: Any) -> Tensor | None:
     return union(space.dst.positions(ids.to(space.device)))
 
 
-def _candidates_by_side(candidates: Any, side: str) -> tuple[Any, Any]:
+def candidates_by_side(candidates: Any, side: str) -> tuple[Any, Any]:
     """Returns the sources and the destinations that compete."""
     if side != 'both' or candidates is None:
         return candidates, candidates
@@ -171,9 +172,9 @@ class Ranked(NamedTuple):
     #: The keys of the links as they were asked about, and of the held pairs.
     asked: Tensor
     held: Tensor
-    #: The keys of the pairs that are left out, and the columns that compete.
+    #: Which held pairs are excluded, and which are among the candidates.
     excluded: Tensor
-    among: Tensor | None
+    inside: Tensor
     #: For each held pair, its logit and its ``ops.ranks.places``.
     logits: Tensor
     places: Tensor
@@ -181,6 +182,7 @@ class Ranked(NamedTuple):
     def ranks(self) -> Tensor:
         above, before, after = self.places
         ranks = 1 + above + (before + after).double() / 2
+        ranks[~self.inside] = torch.inf
         return ranks[torch.searchsorted(self.held, self.asked)]
 
 
@@ -188,7 +190,7 @@ def rank_sides(
     ranker: Ranker, links: Tensor, side: str, candidates: Any
 ) -> list[Ranked]:
     """Ranks ``links`` at their destinations, and then at their sources."""
-    sources, destinations = _candidates_by_side(candidates, side)
+    sources, destinations = candidates_by_side(candidates, side)
     found = []
     for space, view in by_side(ranker.space, links, side, candidates is None):
         own = sources if space.is_reversed else destinations
@@ -197,11 +199,16 @@ def rank_sides(
         joined = (queries.joined(x, 'exclude') for x in ranker.exclude)
         excluded, held = union(view[0, :0], *joined), queries.among(view)
         pairs = queries.pairs(held, excluded, ranking=True)
-        places = ranker.matrix.places(
-            queries, pairs, among, *space.split(held)
-        )
+        row, column = space.split(held)
+        places = ranker.matrix.places(queries, pairs, among, row, column)
+        inside = (pairs.start[row] <= column) & (column < pairs.stop[row])
+        if not space.has_loops:
+            inside &= column != queries.node[row]
+        if among is not None:
+            inside &= contains(among, column)
         asked = queries.key(owner, view[1])
-        found.append(Ranked(queries, asked, held, excluded, among, *places))
+        hidden = contains(excluded, held)
+        found.append(Ranked(queries, asked, held, hidden, inside, *places))
     return found
 
 
@@ -233,12 +240,14 @@ def rank_links(
         z (torch.Tensor): The embeddings, of shape :obj:`[N, channels]`.
         edge_index (torch.Tensor or Data): The held-out links, of shape
             :obj:`[2, E]`, or a split that is labelled with them.
-        exclude (torch.Tensor, optional): Pairs that do not compete. A link is
-            still ranked if it is among them. (default: the graph that the
-            decoder holds, and a split's :obj:`edge_index`)
+        exclude (torch.Tensor, optional): Pairs that do not compete, beside the
+            graph that the decoder holds and a split's :obj:`edge_index`. A
+            link is still ranked if it is among them. :obj:`False` gives raw
+            ranks. (default: :obj:`None`)
         candidates (torch.Tensor, optional): The nodes that compete, as indices
             or a mask. For both sides it is a pair, of sources and of
-            destinations. (default: all)
+            destinations. A link outside them has the rank :obj:`inf`.
+            (default: all)
         side (str, optional): :obj:`"destination"` ranks the destination among
             the candidates of the source, and :obj:`"source"` the source among
             all sources of the destination. :obj:`"both"` gives the two, one
@@ -254,9 +263,11 @@ def rank_links(
         backend (str, optional): The kernels. (default: :obj:`"auto"`)
 
     Returns:
-        Floats of shape :obj:`[E]`, or :obj:`[2 * E]` for both sides.
+        Floats of shape :obj:`[E]`, or :obj:`[2 * E]` for both sides. A
+        dislike is no link, and has none. A node is not its own candidate
+        unless edges have types, so a loop has :obj:`inf`.
     """
-    ranker, links = open_held_out(
+    ranker, held, _ = open_held_out(
         decoder,
         z,
         edge_index,
@@ -266,7 +277,9 @@ def rank_links(
         batch,
         progress,
         backend,
+        every_row=True,
     )
+    ranker, links = ranker.links((held.links, 'edge_index'))
     side = check_side(side, ranker.space, auto=False)
     found = rank_sides(ranker, links, side, candidates)
     return ranker.matrix.result(torch.cat([x.ranks() for x in found]))

@@ -78,7 +78,7 @@ def sampled_loss(
     )  # fmt: skip
     space, neg = matrix.space, None
     if neg_edge_index is not None:
-        others = reader_for(decoder).negatives(
+        others = reader_for(decoder, z).negatives(
             neg_edge_index, 'neg_edge_index'
         )
         neg = space.typed(others, 'neg_edge_index')

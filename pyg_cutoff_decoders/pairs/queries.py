@@ -5,6 +5,7 @@ from torch import Tensor
 
 from ..edges.edge_set import EdgeSet
 from ..edges.keys import decode, encode, union
+from ..edges.seen import Earlier
 from ..kernels.pairs import Pairs, expand
 from .space import PairSpace
 
@@ -45,11 +46,13 @@ class Queries:
         types = [] if self.relation is None else [self.relation[query]]
         return torch.stack([self.node[query], column, *types])
 
-    def joined(self, graph: EdgeSet | None, name: str) -> Tensor:
+    def joined(self, graph: EdgeSet | Earlier | None, name: str) -> Tensor:
         """Returns the pairs that ``graph`` lists. A pair without a type counts
         for every relation."""
         if graph is None:
             return self.node[:0]
+        if isinstance(graph, Earlier):
+            return self._earlier(graph.events, name)
         space, mirror = self.space, self.space.mirrors(graph)
 
         def build() -> tuple[Tensor, bool]:
@@ -62,6 +65,27 @@ class Queries:
             return _by_row(space, space.typed(graph, name), mirror)
 
         return self._find(*space.prepared('rows', [graph], build))
+
+    def _earlier(self, events: EdgeSet, name: str) -> Tensor:
+        space, time, weight = self.space, events.time, events.edge_weight
+        assert time is not None and weight is not None
+        assert space.times is not None
+        links = space.listed(events, name)
+        if space.mirrors(events):
+            links = torch.cat([links, turn(links)], dim=1)
+        nodes, order = links[0].sort()
+        query, at = expand(
+            torch.searchsorted(nodes, self.node),
+            torch.searchsorted(nodes, self.node, right=True),
+        )
+        at = order[at]
+        event = at % max(1, len(events))
+        earlier = time.to(at.device)[event] < space.times[self.relation][query]
+        keys = self.key(query, links[1, at])[earlier]
+        keys, pair = keys.unique(return_inverse=True)
+        weight = weight.to(at.device)[event[earlier]]
+        sums = weight.new_zeros(len(keys)).index_add_(0, pair, weight)
+        return keys[sums <= 0]
 
     def among(self, links: Tensor) -> Tensor:
         """Returns :meth:`joined`, for links that are positions already."""

@@ -12,6 +12,7 @@ from ..edges.edge_set import EdgeSet, as_edge_set
 from ..edges.keys import decode, decode_into, encode, sort_, union
 from ..inputs.checks import check_range
 from ..inputs.devices import workplace
+from ..inputs.embeddings import is_one_tensor_twice
 from ..inputs.indices import read_batch, read_types
 from ..kernels.pairs import Pairs
 
@@ -73,7 +74,9 @@ class PairSpace:
         #: Whether a pair and its reverse have one logit, and count once.
         self.unordered = symmetric and dst is None
         if dst is not None and len(dst) == len(src):
-            if any(graph.bipartite is False for graph in graphs):
+            stated = {graph.bipartite for graph in graphs}
+            twice = True not in stated and is_one_tensor_twice((src, dst))
+            if False in stated or twice:
                 dst = None  # Each node has one embedding for either end.
                 batch = batch[0] if isinstance(batch, tuple) else batch
         self.bipartite, self.batched = dst is not None, batch is not None
@@ -100,7 +103,14 @@ class PairSpace:
                 f'most 2**62 (got {relations:,}, {self.src.size:,} and '
                 f"{self.m:,}); take one 'decoder.relation(r)' at a time"
             )
-        self.num_graphs = self._count_graphs() if self.batched else 1
+        self.num_graphs = 1
+        if self.batched:  # Only a `Batch` knows of empty graphs at its end.
+            own = (
+                getattr(x, 'num_graphs', 0)
+                for x in graphs
+                if _same(x.batch, batch)
+            )
+            self.num_graphs = max([self._count_graphs(), *own])
 
     @property
     def has_types(self) -> bool:
@@ -389,6 +399,12 @@ def refuse_types(edge_type: Any) -> None:
             "'edge_type' was given, but this decoder has no relations; use "
             "'RelationalDecoder', or leave it out"
         )
+
+
+def _same(a: Any, b: Any) -> bool:
+    """Returns whether two batches, or pairs of them, have the same sources."""
+    a, b = (x[0] if isinstance(x, tuple) else x for x in (a, b))
+    return a is b
 
 
 def _batch_pair(batch: Any) -> Any:

@@ -13,9 +13,9 @@ from tqdm.auto import tqdm
 from ..decoders.rules import RuleDecoder
 from ..edges.containers import is_table, node_features
 from ..edges.edge_set import EdgeSet
+from ..edges.held_out import LinkKind, admit
 from ..edges.labels import find
-from ..edges.renumbering import relation_names
-from ..edges.splits import are_edges
+from ..edges.seen import Seen
 from ..edges.table import ROLES
 from ..inputs.checks import check_count, check_number
 from . import contenders, timed
@@ -201,25 +201,21 @@ def _scaled(x: Any, graph: EdgeSet, by_label: bool) -> Sides:
 
 def _read_validation(given: Any, graph: EdgeSet, repeats: bool) -> EdgeSet:
     name, typed = 'val_edge_index', graph.edge_type is not None
-    links = read_links(given, graph, name, ('weight', 'time')).links
-    State.refuse_new_nodes(links, graph, name)
-    links = in_order(with_attributes(links, graph, name), repeats)
+    split = read_links(given, graph, name, ('weight', 'time'))
+    State.refuse_new_nodes(split.links, graph, name)
+    links = with_attributes(split.links, graph, name)
     if typed:
-        find(relation_names(graph), relation_names(links), 'relation')
-    leaked = are_edges(links, graph, graph.directed is False, typed)
-    # Events that come later are no leak, even if their pair is known.
-    if repeats or (graph.time is not None and not leaked.all()):
-        leaked = leaked & False
-    if len(links) == 0 or leaked.any():
-        got = 'none'
-        if leaked.any():
-            pair = enumerate(links.edge_index[:, leaked][:, 0].tolist())
-            got = f'its edge {[graph.names(end)[k] for end, k in pair]}'
-        raise ValueError(
-            f"'{name}' must hold edges that are not in 'graph' (got {got}); "
-            f'leave it out to have some held back'
-        )
-    return links
+        find(graph.relation_names(), links.relation_names(), 'relation')
+    # A later event is no leak, even if its pair is known.
+    known = [graph] if graph.time is not None and not repeats else []
+    admit(
+        split._replace(links=links.replace(time=split.links.time)),
+        name,
+        Seen(graph, "'fit_links'", repeats),
+        LinkKind.of(graph, typed),
+        known=known,
+    )
+    return in_order(links, repeats)  # Its dislikes are never suggested either.
 
 
 @contextlib.contextmanager

@@ -11,13 +11,14 @@ from ..edges.containers import is_table, node_features
 from ..edges.labels import find
 from ..edges.splits import Reader
 from ..functional.evaluation import LinkMetrics
+from ..functional.ranker import left_out
 from ..functional.ranking import best_links
 from ..inputs.checks import check_count
 from .explanation import Explanation, explain
 from .features import read_features, with_nodes_of
 from .files import FORMAT, moved, pack, unpack
 from .reading import CPU, read_links
-from .requests import as_stored, best, judge, suggestion_table
+from .requests import as_stored, best, judge_lists, suggestion_table
 from .state import State
 from .wrapping import wrap
 
@@ -40,8 +41,9 @@ class LinkPredictor:
             :obj:`(z, edge_index) -> logits`.
         z (torch.Tensor or (torch.Tensor, torch.Tensor)): The embeddings.
         exclude (torch.Tensor, optional): The known edges, in any
-            :doc:`form </conventions>`. They are never suggested.
-            (default: the graph that the decoder holds, if any)
+            :doc:`form </conventions>`. They are never suggested, and neither
+            is the graph that the decoder holds, unless this is :obj:`False`.
+            (default: :obj:`None`)
         labels (list, optional): The label of each node, or on a bipartite
             graph a pair of such lists. (default: those of an :class:`EdgeSet`,
             or the indices)
@@ -104,7 +106,8 @@ class LinkPredictor:
             candidates (torch.Tensor, optional): The nodes to choose from, as
                 indices or a mask. (default: all)
             exclude (torch.Tensor, optional): Pairs to leave out, beside the
-                known edges. (default: :obj:`None`)
+                known edges. :obj:`False` leaves nothing out.
+                (default: :obj:`None`)
             side (str, optional): With :obj:`"source"`, :obj:`nodes` are
                 destinations. (default: :obj:`"destination"`)
             edge_type (torch.Tensor or int, optional): The relation of each
@@ -114,7 +117,8 @@ class LinkPredictor:
         more = Reader(state.graph, state.only).several(
             exclude, 'exclude', False
         )
-        ranker = state.ranker._replace(exclude=[*state.ranker.exclude, *more])
+        graphs = left_out(state.ranker.exclude, more, exclude)
+        ranker = state.ranker._replace(exclude=graphs)
         scores, index = best_links(
             ranker, k, nodes, candidates, side, edge_type
         )
@@ -180,8 +184,9 @@ class LinkPredictor:
                 or indices of shape :obj:`[2, E]`.
         """
         state, name = self._state, 'edge_index'
-        links, context = read_links(edge_index, state.graph, name)
-        links = as_stored(state, links if context is None else context, name)
+        links = as_stored(
+            state, read_links(edge_index, state.graph, name).edges, name
+        )
         state.refuse_new_nodes(links, state.graph, name)
         if links.relations is not None and state.relations is not None:
             find(state.relations, links.relations, 'relation')
@@ -212,19 +217,21 @@ class LinkPredictor:
         r"""Judges the lists that :meth:`suggest` gives on held-out links.
 
         Rows that it cannot suggest are not ranked, but counted in
-        :attr:`LinkMetrics.skipped`: those that are :obj:`"known"`, and those
-        with an :obj:`"unseen"` label.
+        :attr:`LinkMetrics.skipped`: those that are :obj:`"known"`, those with
+        an :obj:`"unseen"` label, and those that are no links. A link that
+        :doc:`leaks </conventions>` is an error.
 
         Args:
             edge_index (pandas.DataFrame or torch.Tensor): The held-out links,
                 or a split that is labelled with them.
             exclude (pandas.DataFrame or torch.Tensor, optional): More pairs
-                that do not compete. (default: :obj:`None`)
+                that do not compete. :obj:`False` gives raw ranks.
+                (default: :obj:`None`)
             **kwargs (optional): :obj:`neg_edge_index`, :obj:`candidates`,
                 :obj:`k` and :obj:`side` of :func:`evaluate_links`. The first
                 two are labels if :obj:`edge_index` is a table.
         """
-        return judge(self._state, edge_index, exclude, **kwargs)
+        return judge_lists(self._state, edge_index, exclude, **kwargs)
 
     def add(self, graph: Any, x: Any = None) -> 'LinkPredictor':
         r"""Takes new links, and new labels as new nodes, with no training.
@@ -247,12 +254,8 @@ class LinkPredictor:
         x = node_features(graph) if x is None else x
         with _ADDING, torch.inference_mode(False), torch.no_grad():
             state, old = self._state, self._state.graph
-            links, context = read_links(
-                graph, old, 'graph', ('weight', 'time')
-            )
-            links = as_stored(
-                state, links if context is None else context, 'graph'
-            )
+            links = read_links(graph, old, 'graph', ('weight', 'time')).edges
+            links = as_stored(state, links, 'graph')
             links = with_nodes_of(x, links)
             rows = read_features(x, links, is_table(graph), old.shape)
             with torch.autocast(state.like.device.type, enabled=False):

@@ -10,8 +10,8 @@ from ..edges.edge_set import EdgeSet, as_edge_set
 from ..edges.keys import decode, union
 from ..edges.labels import Labels, are_ambiguous, locate
 from ..edges.numbering import is_labelled
-from ..edges.renumbering import relation_names, renumber
-from ..edges.splits import Split, are_edges, labelled_part
+from ..edges.seen import dislikes as dislikes
+from ..edges.splits import Reader, Split, are_edges, read_split
 from ..edges.table import ROLES
 
 CPU = torch.device('cpu')
@@ -57,14 +57,13 @@ def _with_direction(graph: EdgeSet) -> EdgeSet:
     if graph.edge_type is not None:
         directed = True
     elif directed is None and not graph.bipartite and (i != j).any():
-        turned = graph.has_reverse()[i != j]
-        if not turned.any():
+        if (reciprocity := graph.reciprocity()) == 'none':
             raise ValueError(
                 "'graph' lists no edge in both directions, so it may be "
                 'directed, or list each undirected edge once; pass '
                 "'directed=True' or 'directed=False'"
             )
-        directed = not turned.all()
+        directed = reciprocity == 'some'
     return with_labels(graph).replace(
         directed=bool(directed),
         bipartite=bool(graph.bipartite),
@@ -152,7 +151,7 @@ def read_links(
         names = graph.columns or {role: role for role in ROLES}
         read = [x for x in (*roles, 'relation') if names.get(x) in given]
         columns = {x: names[x] for x in (*ROLES[:2], *read)}
-        return Split(EdgeSet.from_table(given, **columns, like=graph), None)
+        return Split(EdgeSet.from_table(given, **columns, like=graph))
     edges = as_edge_set(given, name)
     if graph.bipartite and is_networkx(given):
         edges = _two_sides(edges, given, graph)
@@ -162,15 +161,15 @@ def read_links(
         edges = edges.replace(bipartite=graph.bipartite)
 
     def aligned(part: EdgeSet) -> EdgeSet:
-        part = part.owned(name, CPU)
+        part = Reader(graph).in_model_indices(part).owned(name, CPU)
         if by_label:
-            return renumber(part, graph, name)
+            return part.numbered_as(graph, name)
         size = tuple(map(max, part.shape, graph.shape))
         return part.replace(stated_size=size, labels=graph.labels)
 
-    if (links := labelled_part(given, edges, name)) is None:
-        return Split(aligned(edges), None)
-    return Split(aligned(links), aligned(edges))
+    split = read_split(given, edges, name)
+    context = None if split.context is None else aligned(split.context)
+    return split._replace(links=aligned(split.links), context=context)
 
 
 def _check_indices(edges: EdgeSet, graph: EdgeSet, name: str) -> None:
@@ -198,7 +197,7 @@ def with_attributes(links: EdgeSet, graph: EdgeSet, name: str) -> EdgeSet:
     types = time = None
     if graph.edge_type is not None:
         types = links.edge_type
-        if types is None and len(relation_names(graph)) > 1:
+        if types is None and len(graph.relation_names()) > 1:
             column = (graph.columns or {}).get('relation', 'relation')
             raise ValueError(
                 f"'{name}' must give each link's relation, in the column "
@@ -228,12 +227,3 @@ def joined(graph: EdgeSet, links: EdgeSet, repeats: bool) -> EdgeSet:
         )
         links = links.select(~are_edges(links, graph, undirected, typed))
     return graph.followed_by(links)
-
-
-def dislikes(graph: EdgeSet) -> EdgeSet:
-    """Returns the rows of the pairs whose weights add up to 0 or less."""
-    typed = graph.edge_type is not None
-    liked = graph.without_dislikes(False, typed)
-    if liked is graph:
-        return graph.select(slice(0))
-    return graph.select(~are_edges(graph, liked, False, typed))

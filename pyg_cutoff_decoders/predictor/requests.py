@@ -8,11 +8,14 @@ from torch import Tensor
 
 from ..edges.containers import is_table
 from ..edges.edge_set import EdgeSet
+from ..edges.held_out import admit
 from ..edges.labels import find, listed
-from ..edges.splits import Reader, are_edges
+from ..edges.negatives import NAME, are_lists
+from ..edges.splits import Reader
 from ..edges.table import label_column
-from ..functional.evaluation import LinkMetrics, evaluate
-from ..functional.ranking import best_links
+from ..functional.evaluation import KS, LinkMetrics, judge
+from ..functional.ranker import left_out
+from ..functional.ranking import best_links, candidates_by_side
 from ..inputs.checks import check_count
 from .reading import CPU, read_links, with_attributes
 from .state import State
@@ -33,10 +36,7 @@ def best(
     end, relation = int(side == 'source'), state.relation(relation)
     names, allowed = state.names[1 - end], _nodes_of(state, relation, end)
     k = min(check_count(k, 'k', 1), len(names) + 1)
-    if candidates is not None:
-        candidates = find(
-            names, listed(candidates, 'candidates'), 'candidates'
-        )
+    candidates = _find_nodes(state, 1 - end, candidates, 'candidates')
     for node in nodes if state.graph.node_types else ():
         if int(node) not in allowed:
             raise ValueError(
@@ -57,7 +57,7 @@ def suggestion_table(
         ids = _nodes_of(state, state.relation(relation), 0)
         nodes = torch.arange(ids.start, ids.stop, device=CPU)
     else:
-        nodes = find(state.names[0], listed(sources, 'sources'), 'sources')
+        nodes = _find_nodes(state, 0, sources, 'sources')
     found = best(state, nodes, k, candidates, relation, 'destination')
     logits, index = (x.cpu() for x in found)
     row, place = (index < len(state.names[1])).nonzero().T
@@ -83,69 +83,97 @@ def as_stored(state: State, links: EdgeSet, name: str) -> EdgeSet:
     return with_attributes(links, state.graph, name)
 
 
-def _seen(state: State, links: EdgeSet) -> EdgeSet:
-    """Returns the links whose nodes and relation the predictor has."""
+def _is_unseen(state: State, links: EdgeSet) -> Tensor:
+    """Returns which links have a node or a relation that the model lacks."""
     (i, j), (n, m) = links.edge_index, state.graph.shape
-    seen = (i < n) & (j < m)
+    unseen = (i >= n) | (j >= m)
     if links.edge_type is not None and state.relations is not None:
-        seen &= links.edge_type < len(state.relations)
-    return links.select(seen).replace(stated_size=(n, m))
+        unseen |= links.edge_type >= len(state.relations)
+    return unseen
 
 
-def judge(
+def _within(state: State, links: EdgeSet) -> EdgeSet:
+    """Returns the links whose nodes and relation the model has."""
+    links = links.select(~_is_unseen(state, links))
+    return links.replace(
+        stated_size=state.graph.shape, labels=None, relations=None
+    )
+
+
+def _find_nodes(state: State, end: int, labels: Any, name: str) -> Any:
+    """Returns the indices of some sources (0) or destinations (1), if any."""
+    if labels is None:
+        return None
+    return find(state.names[end], listed(labels, name), name)
+
+
+def judge_lists(
     state: State,
     given: Any,
     exclude: Any,
     neg_edge_index: Any = None,
     candidates: Any = None,
+    k: Any = KS,
     side: str = 'auto',
-    **options: Any,
 ) -> LinkMetrics:
-    graph, ranker, name = state.graph, state.ranker, 'edge_index'
-    links, context = read_links(given, graph, name, ('weight',))
+    """Returns the result of :meth:`LinkPredictor.evaluate`."""
+    graph, name = state.graph, 'edge_index'
+    # Without repeats, an event that the predictor holds is simply known.
+    roles = ('weight', 'time') if state.repeats else ('weight',)
+    split = read_links(given, graph, name, roles)
+    links = as_stored(state, split.links, name)
+    if split.links.time is None or not state.repeats:
+        links = links.replace(time=None)
+    skipped = split.skipped | {'relation': len(split.links) - len(links)}
+    context = []
+    if split.context is not None:
+        context = [_within(state, as_stored(state, split.context, name))]
+        split = split._replace(context=context[0])
+
     if is_table(exclude):
-        exclude = _seen(state, read_links(exclude, graph, 'exclude').links)
-        exclude = exclude.replace(labels=None, relations=None)
-    more = Reader(graph, state.only).several(exclude, 'exclude', True)
-    known = [*ranker.exclude]
-    if context is not None and not state.repeats:
-        known.append(_seen(state, as_stored(state, context, name)))
-    stated = [] if links.directed is None else [links]
-    space = ranker.matrix.space.for_ranking([graph, *known, *more, *stated])
-
-    links = space.liked(as_stored(state, links, name))
-    skipped = {'known': 0, 'unseen': len(links)}
-    links = _seen(state, links)
-    skipped['unseen'] -= len(links)
-    old = torch.eq(*links.edge_index) & (not space.has_loops)
-    for edges in known:
-        old |= are_edges(links, edges, space.undirected, space.has_types)
-    skipped['known'], links = int(old.sum()), links.select(~old)
-    if len(links) == 0:
-        raise ValueError(
-            f"'{name}' must hold a link that the predictor could suggest (got "
-            f'{skipped["known"]:,} that it knows already, and '
-            f'{skipped["unseen"]:,} with a label that it has not seen)'
-        )
-
-    if neg_edge_index is None:
-        more += known
-        if side == 'auto' and graph.directed and not space.has_types:
-            side = 'destination'
-    elif is_table(neg_edge_index):
-        others = read_links(neg_edge_index, graph, 'neg_edge_index').links
-        neg_edge_index = _seen(state, others)
-    if candidates is not None and is_table(given):
-        names = state.names[side != 'source']
-        candidates = find(
-            names, listed(candidates, 'candidates'), 'candidates'
-        )
-    ranker, positions = (
-        ranker._replace(space=space, exclude=more),
-        space.links(links, name),
+        exclude = _within(state, read_links(exclude, graph, 'exclude').links)
+    reader = Reader(graph, state.only)
+    more = reader.several(exclude, 'exclude', labelled=True)
+    known = [x for x in state.ranker.exclude if isinstance(x, EdgeSet)]
+    stated = [] if split.links.directed is None else [split.links]
+    space = state.ranker.matrix.space.for_ranking(
+        [graph, *known, *context, *more, *stated]
     )
-    found = evaluate(
-        ranker, positions, neg_edge_index, candidates, side=side, **options
+    hidden = known if state.repeats else known + context
+    hidden = hidden if neg_edge_index is None else []
+    ranker = state.ranker._replace(
+        space=space, exclude=left_out(hidden, more, exclude)
     )
+    if not space.has_types:
+        links = links.replace(edge_type=None)
+    held = admit(
+        split._replace(links=links, skipped=skipped),
+        name,
+        state.seen,
+        ranker.kind,
+        known=known,
+        unseen=_is_unseen(state, links),
+    )
+    held = held._replace(links=_within(state, held.links).replace(time=None))
+
+    if is_table(neg_edge_index):
+        others = read_links(neg_edge_index, graph, NAME).links
+        neg_edge_index = _within(state, others)
+    elif is_table(given) and are_lists(neg_edge_index, len(held.kept)):
+        neg_edge_index = [
+            _find_nodes(state, 1, x, NAME) for x in neg_edge_index
+        ]
+    if is_table(given) and candidates is not None:
+        if side == 'both':
+            ends = enumerate(candidates_by_side(candidates, side))
+            candidates = [_find_nodes(state, *x, 'candidates') for x in ends]
+        else:
+            end = int(side != 'source')
+            candidates = _find_nodes(state, end, candidates, 'candidates')
+    if side == 'auto' and neg_edge_index is None:
+        side = (
+            'destination' if graph.directed and not space.has_types else side
+        )
+    found = judge(ranker, held, reader, neg_edge_index, candidates, k, side)
     ranks = found.ranks.to(state.like.dtype).to(state.like.device)
-    return dataclasses.replace(found, ranks=ranks, skipped=skipped)
+    return dataclasses.replace(found, ranks=ranks)

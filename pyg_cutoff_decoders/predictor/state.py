@@ -9,18 +9,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..decoders.holder import holds_graph
 from ..decoders.replica import snapshot
 from ..decoders.term import TermDecoder
 from ..edges.edge_set import EdgeSet
 from ..edges.labels import Labels, Names, find, plain, unknown
-from ..edges.renumbering import full_relation, grouped_by_type, relation_names
+from ..edges.seen import Seen, dislikes
 from ..functional.exact_matrix import ExactMatrix
 from ..functional.ranker import Ranker
 from ..inputs.checks import check_range
 from .features import Rows
 from .frozen import Frozen, padded
 from .model import Model, backend_for
-from .reading import dislikes, joined
+from .reading import joined
 from .scale import Scale
 
 # Threads that ask a new state at once prepare it only once.
@@ -74,6 +75,14 @@ class State:
             ranker.matrix.columns(ranker.space)
         return ranker
 
+    @property
+    def seen(self) -> Seen:
+        """What the model has seen. The graph beside a user's own decoder is
+        only what that user excluded."""
+        reads = self.scale is not None or holds_graph(self.model.decoder)
+        graph = self.graph if reads else None
+        return Seen(graph, 'the predictor', self.repeats)
+
     @cached_property
     def names(self) -> tuple[Names, Names]:
         """The labels of the sources, and of the destinations."""
@@ -88,7 +97,7 @@ class State:
         count = getattr(self.model.decoder, 'num_relations', None)
         if self.graph.relations is None and count is not None:
             return range(count)
-        return relation_names(self.graph)
+        return self.graph.relation_names()
 
     @cached_property
     def typical(self) -> dict[int | None, dict[str, float]]:
@@ -114,7 +123,7 @@ class State:
             )
         if relation is None:
             return 0
-        wanted = full_relation(self.graph, plain(relation))
+        wanted = self.graph.schema.full_relation(plain(relation))
         return int(find(names, [wanted], 'relation'))
 
     def logits(self, scores: Tensor) -> Tensor:
@@ -135,7 +144,7 @@ class State:
     def _with_typed_nodes(self, links: EdgeSet) -> tuple['State', EdgeSet]:
         """Returns the state and ``links`` as a ``HeteroData`` with the new
         nodes of ``links`` would number them."""
-        ranges, index = grouped_by_type(links, self.graph)
+        ranges, index = self.graph.schema.grouped_by_type(links.names(0))
 
         def moved(graph: EdgeSet) -> EdgeSet:
             fields = {'node_types': ranges, 'stated_size': links.shape}

@@ -1,0 +1,72 @@
+"""What a model has seen, and so which edges it knows of."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .edge_set import EdgeSet
+from .splits import are_edges
+
+
+class Earlier(NamedTuple):
+    """Events that count only for later queries. A query leaves out a pair if
+    the weights of the pair's earlier events add up to 0 or less."""
+
+    events: EdgeSet
+
+
+class TimedFit(NamedTuple):
+    """The fit of a model that reads only the events before a query's time."""
+
+    #: Returns which events of the model's graph came after the fit's.
+    is_later: Callable[[], Tensor]
+    #: Returns which of some events the fit has seen. A heuristic has no fit.
+    has_seen: Callable[[EdgeSet], Tensor] | None
+
+
+class Seen(NamedTuple):
+    """All that a model states about the links that it has seen."""
+
+    #: The edges that its scores are counted from, if it holds any.
+    graph: EdgeSet | None = None
+    #: What an error calls the model.
+    owner: str = 'the model'
+    #: Whether a pair that it has seen can be a link again.
+    repeats: bool = False
+    #: Its fit, if it answers each query at the query's own time.
+    fit: TimedFit | None = None
+
+    def known(self, timed: bool = False) -> list[EdgeSet | Earlier]:
+        """Returns the edges that a ranking leaves out, for queries that may be
+        ``timed``. With repeats, these are the dislikes alone."""
+        graph = self.graph
+        if graph is None or (self.repeats and graph.edge_weight is None):
+            return []
+        if timed and self.fit is not None:
+            # Leaving later events out of a list would give them away.
+            graph = graph.select(~self.fit.is_later())
+        if not timed or self.fit is None or self.fit.has_seen is not None:
+            return [dislikes(graph) if self.repeats else graph]
+        time = graph.time
+        assert time is not None
+        if self.repeats:
+            assert graph.edge_weight is not None
+            bad = graph.select(graph.edge_weight <= 0)
+            disliked = are_edges(graph, bad, graph.directed is False)
+            return [Earlier(graph.select(disliked))]
+        # Any earlier event makes its pair known, so the first is enough.
+        pair = graph.row_keys(False).unique(return_inverse=True)[1]
+        first = time.scatter_reduce(0, pair, time, 'amin', include_self=False)
+        graph = graph.replace(edge_weight=torch.zeros_like(pair))
+        return [Earlier(graph.select(time == first[pair]))]
+
+
+def dislikes(graph: EdgeSet) -> EdgeSet:
+    """Returns the rows of the pairs whose weights add up to 0 or less."""
+    typed = graph.edge_type is not None
+    liked = graph.without_dislikes(False, typed)
+    if liked is graph:
+        return graph.select(slice(0))
+    return graph.select(~are_edges(graph, liked, False, typed))
