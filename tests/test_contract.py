@@ -297,6 +297,7 @@ class _Encoder(torch.nn.Linear):
         return (z, torch.full_like(z, -3)) if self.variational else z
 
 
+@pytest.mark.slow
 @every_decoder
 @pytest.mark.parametrize('cls', [GAE, VGAE, ARGA, ARGVA])
 def test_trains_in_pyg_models(name, cls, device):

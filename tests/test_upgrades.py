@@ -42,6 +42,7 @@ class TwoHeads(GCN):
         return super().forward(x, edge_index).chunk(2, dim=1)
 
 
+@pytest.mark.slow
 def test_argva(data):
     train, _, test = RandomLinkSplit(is_undirected=True, split_labels=True)(
         data
@@ -80,6 +81,7 @@ def test_a_model_with_a_hand_written_decoder(data):
     assert (i // 20 == j // 20).float().mean() > 0.9
 
 
+@pytest.mark.slow
 def test_users_and_items():
     likes = 'user', 'likes', 'item'
     taste, kind = torch.arange(120) % 4, torch.arange(40) % 4
@@ -111,6 +113,7 @@ def test_users_and_items():
     assert (kind[best] == taste).float().mean() > 0.8
 
 
+@pytest.mark.slow
 def test_plain_cross_entropy_learns_from_the_log_density():
     blocks = stochastic_blockmodel_graph([25] * 20, 0.15 * torch.eye(20))
     x = torch.eye(20).repeat_interleave(25, dim=0)
@@ -127,6 +130,7 @@ def test_plain_cross_entropy_learns_from_the_log_density():
     assert float(expected) == pytest.approx(blocks.size(1), rel=0.1)
 
 
+@pytest.mark.slow
 def test_bfloat16_draws_the_grid():
     seed_everything(0)
     edges, x = graphs.grid([10, 10]).edge_index, torch.eye(100)
