@@ -1,8 +1,11 @@
+import contextlib
 import importlib.util
 import os
+import warnings
 
 import pytest
 import torch
+from emulated_cuda import emulated_cuda
 from hypothesis import HealthCheck, settings
 
 HAS_CUDA = torch.cuda.is_available()
@@ -55,6 +58,18 @@ def device(request):
 def target(request):
     """A backend, and a device on which it runs."""
     return request.param
+
+
+@pytest.fixture
+def cuda(monkeypatch):
+    """Provides the device 'cuda', which is emulated where there is no card.
+    A kernel that falls back to plain torch there fails the test."""
+    monkeypatch.setattr('pyg_cutoff_decoders.ops.backend._automatic', {})
+    monkeypatch.setattr('pyg_cutoff_decoders.ops.backend._warned', set())
+    card = contextlib.nullcontext() if HAS_CUDA else emulated_cuda()
+    with card, warnings.catch_warnings():
+        warnings.filterwarnings('error', '.*plain torch takes over')
+        yield 'cuda'
 
 
 @pytest.fixture

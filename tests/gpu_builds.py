@@ -47,8 +47,8 @@ def _describe(value):
 
 
 @contextlib.contextmanager
-def recording():
-    """Yields a list that gets each launch."""
+def recording(run=True):
+    """Yields a list that gets each launch. Without `run`, no kernel runs."""
     from pyg_cutoff_decoders.kernels.triton_backend.runtime import launch
 
     launches = []
@@ -58,7 +58,8 @@ def recording():
             name = f'{kernel.fn.__module__}:{kernel.fn.__name__}'
             ordered = torch.are_deterministic_algorithms_enabled()
             launches.append([name, [*map(_describe, args)], options, ordered])
-        launch(kernel, grid, *args, **options)
+        if run:
+            launch(kernel, grid, *args, **options)
 
     with contextlib.ExitStack() as stack:
         for module in modules():
@@ -66,22 +67,6 @@ def recording():
                 stack.enter_context(
                     mock.patch.object(module, 'launch', record)
                 )
-        yield launches
-
-
-@contextlib.contextmanager
-def stubbed():
-    """Yields a list of launches, none of which runs. The flag of a bad index
-    is checked as on a card."""
-    launches = []
-    with contextlib.ExitStack() as stack:
-        for module in modules():
-            for name, stub in [
-                ('launch', lambda kernel, *_, **__: launches.append(kernel)),
-                ('_check', lambda valid: torch._assert_async(valid, '')),
-            ]:
-                if hasattr(module, name):
-                    stack.enter_context(mock.patch.object(module, name, stub))
         yield launches
 
 
@@ -99,7 +84,7 @@ def operations(decoder, z, index):
             return func(*args, **(kwargs or {}))
 
     leaves, grad = [z, *decoder.parameters()], z.new_ones(index.size(1))
-    with stubbed() as launches, Record():
+    with recording(run=False) as launches, Record():
         torch.autograd.grad(decoder(z, index), leaves, grad)
     return found + launches
 

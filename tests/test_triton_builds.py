@@ -22,18 +22,19 @@ from pyg_cutoff_decoders.ops import backend
 
 pytest.importorskip('triton')
 import gpu_builds  # noqa: E402
-from gpu_builds import operations, stubbed  # noqa: E402
+from gpu_builds import operations, recording  # noqa: E402
 
 DEVICE = 'cuda:0' if torch.cuda.is_available() else 'cpu'
 
 
 @pytest.fixture(scope='module')
 def launches():
-    with gpu_builds.recording() as launches:
+    with recording() as launches:
         gpu_builds.quick_set()
     return launches
 
 
+@pytest.mark.slow
 def test_no_kernel_is_left_out(launches):
     defined = {
         f'{module.__name__}:{name}'
@@ -45,6 +46,7 @@ def test_no_kernel_is_left_out(launches):
     assert defined and defined == {launch[0] for launch in launches}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize('capability', [75, 80, 86, 90])
 def test_launches_build_without_spills(launches, capability):
     launches = gpu_builds.launched_on(launches, capability)
@@ -54,10 +56,10 @@ def test_launches_build_without_spills(launches, capability):
         assert kernel['tensor_cores'] == (options.get('PRECISION') == 'tf32')
 
 
-def problem(n, edges, width=16, dtype=torch.float32):
-    z = torch.randn(n, width, device=DEVICE, dtype=dtype, requires_grad=True)
-    decoder = package.CutoffDecoder(width, backend='triton').to(DEVICE)
-    return decoder, z, torch.randint(n, (2, edges), device=DEVICE)
+def problem(n, edges, width=16, dtype=torch.float32, device=DEVICE):
+    z = torch.randn(n, width, device=device, dtype=dtype, requires_grad=True)
+    decoder = package.CutoffDecoder(width, backend='triton').to(device)
+    return decoder, z, torch.randint(n, (2, edges), device=device)
 
 
 @pytest.mark.parametrize(
@@ -74,7 +76,7 @@ def problem(n, edges, width=16, dtype=torch.float32):
 )
 def test_losses_follow_the_precision(loss, dtype, setting, expected):
     with (
-        gpu_builds.recording() as launches,
+        recording() as launches,
         gpu_builds.settings(False, setting),
     ):
         loss(*problem(9, 9, dtype=dtype))
@@ -85,7 +87,7 @@ def test_losses_follow_the_precision(loss, dtype, setting, expected):
 def test_the_newer_switch_for_tf32_is_followed():
     if not hasattr(torch.backends.cuda.matmul, 'fp32_precision'):
         pytest.skip('It came with torch 2.9')
-    with gpu_builds.recording() as launches, gpu_builds.settings():
+    with recording() as launches, gpu_builds.settings():
         torch.backends.cuda.matmul.fp32_precision = 'tf32'
         package.all_pairs_loss(*problem(9, 9))
     assert 'tf32' in {x[2].get('PRECISION') for x in launches}
@@ -100,8 +102,9 @@ def test_tf32_gets_rounded_operands_so_that_it_truncates_nothing():
     assert (rounded - x).mean().abs() < 2**-16
 
 
+@pytest.mark.slow
 def test_mini_batches_share_their_kernels():
-    with gpu_builds.recording() as launches:
+    with recording() as launches:
         for n, edges in (7, 5), (2, 1), (16, 17), (17, 16), (32, 32), (66, 65):
             decoder, z, index = problem(n, edges)
             package.sampled_loss(decoder, z, index).backward()
@@ -113,6 +116,7 @@ def test_mini_batches_share_their_kernels():
     assert set(kernels[first:]) == set(kernels[:first])
 
 
+@pytest.mark.slow
 def test_one_embed_builds_few_kernels(monkeypatch):
     from pyg_cutoff_decoders.embedding import solver
 
@@ -121,7 +125,7 @@ def test_one_embed_builds_few_kernels(monkeypatch):
     edges = package.graphs.grid([2, 3]).edge_index.to(DEVICE)
     fit = solver.Fit(solver.Problem(edges[:, edges[0] < edges[1]], 6, int))
     monkeypatch.setattr(solver, 'STEPS', 1)
-    with gpu_builds.recording() as launches:
+    with recording() as launches:
         for width in 64, 48, 33, 20, 17, 16, 9, 4, 2, 1:  # As a search goes.
             z = torch.randn(6, width, device=DEVICE)
             fit.restart(solver.Point(z, z[0].sign()))
@@ -161,8 +165,8 @@ class Waits(TorchFunctionMode):
 
 
 @pytest.fixture
-def on_a_card():
-    with stubbed():
+def no_launches():
+    with recording(run=False):
         yield
 
 
@@ -175,8 +179,8 @@ def on_a_card():
         (package.softmax_loss, 1),
     ],
 )
-def test_waits_for_the_device(function, most, on_a_card):
-    decoder, z, index = problem(200, 300)
+def test_waits_for_the_device(function, most, cuda, no_launches):
+    decoder, z, index = problem(200, 300, device=cuda)
     edges, others = package.EdgeSet(index), package.EdgeSet(index[:, :9])
     function(decoder, z, edges, exclude=others)
     with Waits() as waits:
@@ -187,6 +191,7 @@ def test_waits_for_the_device(function, most, on_a_card):
     assert len(waits.calls) > 1
 
 
+@pytest.mark.slow
 def test_top_links_issues_few_operations():
     class Count(TorchDispatchMode):
         calls = 0
@@ -205,8 +210,8 @@ def test_top_links_issues_few_operations():
     assert count.calls < 400
 
 
-def test_edge_scores_issue_no_more_operations_than_the_stock_decoder():
-    decoder, z, index = problem(30, 20)
+def test_edge_scores_issue_no_more_operations_than_the_stock_decoder(cuda):
+    decoder, z, index = problem(30, 20, device=cuda)
     ours = operations(decoder, z, index)
     assert len(ours) <= len(operations(InnerProductDecoder(), z, index)), ours
 
@@ -235,6 +240,7 @@ def scan_problem(kind, n=70, m=150):
     return rows, *(scan.Scanner(right.to(DEVICE)) for scan in scans)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize('kind', ['random', 'ties', 'rising'])
 def test_the_scan_takes_addends(kind):
     rows, ours, twin = scan_problem(kind)
@@ -257,7 +263,7 @@ def test_the_scan_takes_addends(kind):
 
 def test_top_sweeps_twice_and_never_waits():
     rows, ours, _ = scan_problem('ties', 5)
-    with stubbed() as launches, Waits() as waits:
+    with recording(run=False) as launches, Waits() as waits:
         ours.top(rows, 3, rows.left[:, 0] - torch.inf)
     assert len(launches) == 2 and not waits.calls
 
