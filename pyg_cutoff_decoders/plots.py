@@ -107,8 +107,9 @@ def plot_reconstruction(
     axes: Sequence[Axes | None] | None = None,
 ) -> Any:
     r"""Draws a graph beside the one that a model decodes, with the false and
-    the missing edges marked. Under a directed decoder, a line is right only
-    if both of its directions are. It refuses over 500,000 false edges.
+    the missing edges marked. If the decoder or the graph is directed, a line
+    is right only if both of its directions are. It refuses over 500,000 false
+    edges.
 
     Args:
         decoder (FactorDecoder or InnerProductDecoder): The decoder.
@@ -130,7 +131,7 @@ def plot_reconstruction(
             f"at most {MAX_LINES:,} can be drawn; raise 'logit_threshold'"
         )
     graph = as_edge_set(edge_index, 'edge_index', n)
-    symmetric = as_factor_decoder(decoder).symmetric
+    symmetric = as_factor_decoder(decoder).symmetric and not graph.directed
     arcs = (
         graph.without_dislikes(symmetric)
         .pair_keys(symmetric or graph.directed is False)

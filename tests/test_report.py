@@ -98,3 +98,12 @@ def test_distance_waits_and_describes_the_moment_of_the_call(monkeypatch):
     p.decoder.reset_parameters()
     assert pickle.loads(pickle.dumps(report)).distance == expected
     assert report.distance == expected
+
+
+def test_the_plot_of_a_one_way_arc_shows_its_false_reverse():
+    plots = pytest.importorskip('pyg_cutoff_decoders.plots')
+    ax = pytest.importorskip('matplotlib.figure').Figure().subplots()
+    graph, z = nx.DiGraph([(0, 1)]), torch.ones(2, 1)
+    plots.plot_reconstruction(STOCK, z, graph, axes=(None, ax))
+    lines = {x.get_label(): len(x.get_paths()) for x in ax.collections}
+    assert (lines['false'], lines['right'], lines['missing']) == (1, 0, 0)
