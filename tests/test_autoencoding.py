@@ -160,6 +160,7 @@ def trees(count):
     ]
 
 
+@pytest.mark.slow
 def test_unseen_graphs_come_back(device):
     dataset = trees(300)
     model = GAE(ResidualEncoder(17, 16), CutoffDecoder(16)).to(device)
@@ -230,6 +231,7 @@ def run(monkeypatch, capsys, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_the_molecules_example(run):
     out = run('molecules.py', '--graphs=240', '--steps=250', '--variational')
     stock, _, cutoff, with_bonds = map(float, re.findall(r'([\d.]+)%', out))

@@ -2,13 +2,15 @@
 
 import copy
 import itertools
+import math
 
 import pytest
 import torch
 from cases import F, N, close, formula, in_float64, inputs, make, perturb
 from torch.nn.utils import prune
 from torch.nn.utils.parametrizations import spectral_norm
-from torch_geometric.nn import ARGVA, GAE, InnerProductDecoder
+from torch_geometric.nn import ARGVA, GAE, GCN, InnerProductDecoder
+from torch_geometric.utils import stochastic_blockmodel_graph
 
 from pyg_cutoff_decoders import (
     ComplexInnerProductDecoder,
@@ -19,8 +21,11 @@ from pyg_cutoff_decoders import (
     all_pairs_loss,
     decode_edges,
     factors,
+    reconstruction_report,
+    sample_edges,
     sampled_loss,
     softmax_loss,
+    squared_loss,
     top_links,
 )
 
@@ -255,12 +260,146 @@ def test_a_changed_forward_is_ranked_and_otherwise_refused(build, cause):
     for function in sampled_loss, all_pairs_loss, softmax_loss:
         with pytest.raises(TypeError, match=cause):
             function(decoder, z, index)
-    for function in decode_edges, factors:
+    for function in sample_edges, factors:
         with pytest.raises(TypeError, match=cause):
             function(decoder, z)
+    expected = (z @ z.T > 5).fill_diagonal_(False).nonzero().T
+    assert decode_edges(decoder, z).equal(expected)
     close(
         top_links(decoder, z, 3)[0], top_links(CutoffDecoder(F), z, 3)[0] - 5
     )
+
+
+@pytest.mark.parametrize(
+    'build',
+    [
+        InnerProductDecoder,
+        lambda: make('cutoff'),
+        lambda: RelationalDecoder(3, F).relation(1),
+    ],
+)
+def test_a_hook_that_only_watches_changes_nothing(build):
+    decoder, (z, index) = build(), inputs()
+
+    def results():
+        torch.manual_seed(0)
+        losses = all_pairs_loss, sampled_loss, softmax_loss, squared_loss
+        return (
+            [loss(decoder, z, index) for loss in losses],
+            [f(decoder, z) for f in (factors, decode_edges, sample_edges)],
+            reconstruction_report(decoder, z, index).wrong_pairs,
+        )
+
+    expected, seen = results(), []
+    for module in decoder.modules():
+        module.register_forward_pre_hook(lambda _, args: seen.append(args))
+        module.register_forward_hook(lambda *args: seen.append(args[2].max()))
+        module.register_forward_hook(lambda *args: args[3], with_kwargs=True)
+    with torch.inference_mode():
+        factors(decoder, z)
+    torch.testing.assert_close(results(), expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    'kind, hook',
+    [
+        ('hook', lambda m, args, kwargs, out: [out.clamp_(max=9), None][1]),
+        ('hook', lambda m, args, kwargs, out: [out.data.mul_(2), None][1]),
+        ('hook', lambda m, args, kwargs, out: out - args[0][N - 1, 0]),
+        ('pre_hook', lambda m, args, kwargs: [args[0].relu_(), None][1]),
+        ('pre_hook', lambda m, args, kwargs: ((-args[0], args[1]), kwargs)),
+        ('pre_hook', lambda m, args, kwargs: kwargs.update(sigmoid=False)),
+    ],
+)
+def test_a_hook_that_changes_a_result_is_refused(kind, hook):
+    decoder = CutoffDecoder(F)
+    getattr(decoder, f'register_forward_{kind}')(hook, with_kwargs=True)
+    with pytest.raises(TypeError, match='a forward hook'):
+        all_pairs_loss(decoder, *inputs())
+
+
+@pytest.mark.parametrize('dtype', [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize('logit', [-40.0, -3.0, 20.0, 40.0])
+def test_forward_all_saturates_as_forward_does(logit, dtype):
+    decoder = CutoffDecoder(2).to(dtype)
+    z = torch.tensor([[5, 0], [logit / 5, 0]], dtype=dtype, requires_grad=True)
+
+    def wrong(p):
+        return -((1 - p if logit > 0 else p) + 1e-15).log()
+
+    def dense(z):
+        return wrong(decoder.forward_all(z)[0, 1])
+
+    expected = wrong(decoder(z, [[0], [1]])[0])
+    (grad,) = torch.autograd.grad(expected, z)
+    assert grad[1, 0].abs() > 4
+    close(dense(z), expected, dtype)
+    close(torch.autograd.grad(dense(z), z)[0], grad, dtype)
+    close(torch.func.grad(dense)(z), grad, dtype)
+
+
+def test_forward_all_has_second_derivatives():
+    z = torch.randn(3, 2, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradgradcheck(CutoffDecoder(2).forward_all, [z])
+
+
+def train_plainly(decoder, steps, n=200, **options):
+    """Returns the log odds of an edge of a ring, after some steps on it."""
+    ring = torch.stack([torch.arange(n), torch.arange(n).roll(1)])
+    z = torch.randn(n, 2) / 10
+    optimizer = torch.optim.Adam(decoder.parameters(), lr=1e-3)
+    for _ in range(steps):
+        optimizer.zero_grad()
+        all_pairs_loss(
+            decoder, z, ring, **{'pos_weight': 1} | options
+        ).backward()
+        optimizer.step()
+    return math.log(2 / (n - 3))
+
+
+@pytest.mark.parametrize('wrapped', [False, True])
+def test_the_bias_jumps_to_the_log_odds_after_one_step(wrapped):
+    decoder = CutoffDecoder(2)
+    outer = GraphiteDecoder(2, decoder=decoder) if wrapped else decoder
+    for _ in range(2):
+        all_pairs_loss(outer, torch.ones(99, 2), [[0], [1]], pos_weight=1)
+    assert decoder.bias == 0
+    log_odds = train_plainly(outer, 2)
+    assert decoder.bias.item() == pytest.approx(log_odds, abs=0.01)
+    loaded = CutoffDecoder(2)
+    loaded.load_state_dict(decoder.state_dict())
+    assert loaded.bias == decoder.bias
+    decoder.reset_parameters()
+    assert decoder.bias == 0
+
+
+def test_the_bias_jumps_in_no_other_case():
+    assigned, trained, loaded, *fresh = (CutoffDecoder(2) for _ in range(6))
+    assigned.bias = 0.0
+    train_plainly(trained, 1, pos_weight='balanced')
+    train_plainly(loaded, 1)
+    loaded.load_state_dict(trained.state_dict())
+    others = {'n': 12}, {'pos_weight': 'balanced'}, {'regularization': 0.1}
+    cases = [(assigned, {}), (trained, {}), (loaded, {})]
+    for decoder, options in cases + list(zip(fresh, others, strict=True)):
+        train_plainly(decoder, 3, **options)
+        assert decoder.bias.abs() < 0.01
+
+
+@pytest.mark.slow
+def test_plain_cross_entropy_does_not_kill_the_encoder():
+    edges = stochastic_blockmodel_graph([25] * 20, 0.15 * torch.eye(20))
+    x = torch.eye(20).repeat_interleave(25, dim=0)
+    x = torch.cat([x, torch.rand(500, 200) < 0.1], dim=1)
+    model = GAE(GCN(220, 16, 2), CutoffDecoder(16))
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+    for _ in range(100):
+        optimizer.zero_grad()
+        z = model.encode(x, edges)
+        all_pairs_loss(model.decoder, z, edges, pos_weight=1).backward()
+        optimizer.step()
+    # With its ReLUs dead, the encoder gets about 0.5.
+    assert model.test(z, edges, torch.randint(500, (2, 2000)))[0] > 0.85
 
 
 def test_a_hook_on_relations_is_refused():

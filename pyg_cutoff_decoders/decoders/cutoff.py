@@ -17,7 +17,7 @@ from .spectrum import negative_share
 
 _STORED = 'weight_copies', 'cone_copies', 'bias_copies'
 #: A bias cannot learn its way to log odds below this before an encoder dies.
-_FAR = -2.5
+_FAR = -2.0
 
 
 class CutoffDecoder(FactorDecoder):

@@ -102,6 +102,6 @@ def dense_output(
     if _is_half(dtype):
         return _probabilities(logits.float(), dtype)
     if not torch.jit.is_scripting():
-        if not is_transformed(logits):
-            return _Sigmoid.apply(logits).to(dtype)
+        if logits.dtype == dtype and not is_transformed(logits):
+            return _Sigmoid.apply(logits)
     return probabilities(logits, dtype)
