@@ -389,7 +389,7 @@ def test_a_batch_brings_its_batch(prepared):
     assert top_links(STOCK, z, 1, exclude=batch)[1].eq(4).all()
     paths = PathDecoder([[0], [1]], 2)
     paths.load_state_dict(PathDecoder(batch).state_dict())
-    assert top_links(paths, None, 1, exclude=[[], []])[1].T.tolist() == [
+    assert top_links(paths, None, 1, exclude=False)[1].T.tolist() == [
         [1, 0, 3, 2]
     ]
 
