@@ -73,6 +73,15 @@ def test_times_and_weights_come_back(times):
     assert frame.t.tolist() == list(times) and frame.w.tolist() == [0.1, -2]
 
 
+def test_a_column_of_datetimes_keeps_its_zone_and_may_be_empty():
+    days = pd.Series(pd.date_range('2020', periods=2, tz='Asia/Tokyo'))
+    graph = read(['a', 'b'], ['x', 'y'], t=days)
+    assert graph.to_frame().t.dtype == days.dtype
+    assert len(read([], [], t=days[:0], like=graph).time) == 0
+    mixed = pd.Series([days[0], days[1].tz_convert('UTC')], dtype=object)
+    assert read(['a', 'b'], ['x', 'y'], t=mixed).time.equal(graph.time)
+
+
 def test_empty_rows_leave_integers_whole():
     table = pd.read_csv(io.StringIO('a,b,t\n1,7,5\n,,\n2,8,6\n,,\n'))
     graph = EdgeSet.from_table(table, 'a', 'b', time='t')

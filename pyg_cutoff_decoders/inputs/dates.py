@@ -16,20 +16,22 @@ _DAYS = np.datetime64('1677-09-22'), np.datetime64('2262-04-10')
 def read_dates(values: Any, name: str) -> tuple[Any, Any]:
     """Returns datetimes as an array of nanoseconds, and their dtype. Anything
     else is returned as it is, with the dtype ``None``."""
-    if isinstance(values, Tensor) or np.size(values) == 0:
+    if isinstance(values, Tensor):
         return values, None
+    if np.size(values) == 0:
+        return np.empty(np.shape(values), np.int64), None
     first = next(iter(values)) if np.ndim(values) else values
     if isinstance(first, datetime.date):
         import pandas
 
-        zoned = getattr(first, 'tzinfo', None) is not None
+        zone = getattr(first, 'tzinfo', None)
         try:
             listed = values if np.ndim(values) else [values]
-            index = pandas.DatetimeIndex(pandas.to_datetime(listed, utc=zoned))
-        except ValueError as error:
+            index = pandas.DatetimeIndex(listed, tz=zone)
+        except (TypeError, ValueError) as error:
             raise _out_of_range(name, error) from None
         dtype = index.dtype
-        index = index.tz_convert(None) if zoned else index
+        index = index if zone is None else index.tz_convert(None)
         dates = index.to_numpy().reshape(np.shape(values))
     elif np.asarray(first).dtype.kind == 'M':
         dates, dtype = np.asarray(values), NUMPY_DTYPE
