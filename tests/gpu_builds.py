@@ -119,7 +119,9 @@ def public_calls(width, dtype=torch.float32, n=17, edges=16, aligned=True):
     package.decode_edges(decoder, z, num_edges=3)
     package.top_links(decoder, z, 2)
     package.evaluate_links(decoder, z, index)
-    paths = package.PathDecoder(index, n, decoder, heuristic='adamic_adar')
+    paths = package.PathDecoder(
+        index, n, decoder, directed=False, heuristic='adamic_adar'
+    )
     package.top_links(paths, z, 2)
     package.decode_edges(paths, z, num_edges=3)
 
