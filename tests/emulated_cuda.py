@@ -3,8 +3,8 @@
 Tensors stay in the CPU's memory. Those whose storage is tagged say that they
 are on `cuda:0`, and torch's functions refuse them where CUDA would. Triton's
 kernels run in its interpreter. So this finds a mix of devices. It cannot find
-a race, an operator that CUDA lacks or a shortage of memory, and it cannot run
-`vmap`, whose tensors have no storage.
+a race, an operator that CUDA lacks or a shortage of memory. It does not reach
+into `vmap`, TorchScript, `torch.compile` or `torch.export`.
 """
 
 import contextlib
