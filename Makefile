@@ -5,8 +5,14 @@ GPU_PYTHON ?= $(PYTHON)
 TRITONS ?= 3.0.0 3.1.0 3.2.0 3.3.1 3.4.0 3.5.1 3.6.0 3.7.1 3.8.0 3.9.0
 SPARSE_PACKAGES := python=3.11 pytorch_sparse=0.6.18 'pytorch=2.8.*=cpu*' pytorch_geometric 'numba<0.69' \
 	scipy networkx pandas scikit-learn matplotlib-base pytest hypothesis
+WORKERS ?= 2
+# The warning of a fallback is an error in the processes that tests start, too.
+TEST_ENV := OMP_NUM_THREADS=1 PYTHONWARNINGS='error:Plain torch takes over'
+# The tests of the kernels and of the tables.
+OLDEST_TESTS ?= $(patsubst %,tests/test_%.py,*kernel* all_pairs_loss softmax_loss ranking fallback process \
+	tables containers)
 
-.PHONY: demo test lint docs gpu gpu-builds test-oldest test-sparse
+.PHONY: demo test test-all lint docs gpu gpu-builds test-oldest test-sparse
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -21,7 +27,10 @@ demo: .venv/examples.installed
 	$(BIN)/python examples/recommend.py
 
 test: .venv/dev.installed
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2
+	$(TEST_ENV) $(BIN)/pytest -n $(WORKERS) -m 'not slow'
+
+test-all: test
+	$(TEST_ENV) $(BIN)/pytest -n $(WORKERS) -m slow
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
@@ -48,13 +57,13 @@ test-oldest:
 	.venv/oldest/bin/pip install --quiet .
 	test "$$(.venv/oldest/bin/pip freeze | grep -cxFf oldest.txt)" = "$$(grep -c == oldest.txt)"
 	.venv/oldest/bin/pip install --quiet -c oldest.txt '.[test]'
-	OMP_NUM_THREADS=1 .venv/oldest/bin/pytest -n 2 -k 'not triton'
+	$(TEST_ENV) .venv/oldest/bin/pytest -n $(WORKERS) -k 'not triton' $(OLDEST_TESTS)
 
 # PyPI has no wheel of torch-sparse, and conda-forge has one. This runs the
 # tests that have `torch_sparse` or `SparseTensor` in their names.
 test-sparse: .venv/sparse/installed
 	.venv/sparse/bin/python -c 'import torch_sparse'
-	OMP_NUM_THREADS=1 .venv/sparse/bin/python -m pytest -k 'torch_sparse or SparseTensor' $$(grep -lE 'torch_sparse|SparseTensor' tests/test_*.py)
+	$(TEST_ENV) .venv/sparse/bin/python -m pytest -k 'torch_sparse or SparseTensor' $$(grep -lE 'torch_sparse|SparseTensor' tests/test_*.py)
 
 .venv/sparse/installed:
 	@command -v micromamba >/dev/null || { echo "make test-sparse needs micromamba, which is not on the PATH: see https://mamba.readthedocs.io" >&2; exit 1; }
@@ -64,7 +73,7 @@ test-sparse: .venv/sparse/installed
 gpu:
 	$(GPU_PYTHON) -c 'import torch; torch.zeros(1, device="cuda")'
 	$(GPU_PYTHON) -m pip install --quiet -e '.[test]'
-	$(GPU_PYTHON) -m pytest -k cuda
+	$(GPU_PYTHON) -m pytest -k 'cuda or triton'
 	$(GPU_PYTHON) -m benchmarks.edge_kernel speed bandwidth small --device cuda
 	$(GPU_PYTHON) -m benchmarks.all_pairs loss scaling top --device cuda
 	$(GPU_PYTHON) -m benchmarks.ranking_speed softmax --device cuda

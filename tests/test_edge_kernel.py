@@ -184,6 +184,7 @@ def test_a_recorded_graph_holds_the_operator():
     )
 
 
+@pytest.mark.slow
 def test_fully_sharded_parameters(tmp_path):
     fsdp = pytest.importorskip('torch.distributed.fsdp')
     if not hasattr(fsdp, 'fully_shard'):

@@ -80,6 +80,7 @@ def test_older_cards(capability, with_kernels, monkeypatch, recwarn):
     assert len(told) == 3 - len(with_kernels)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     'moved',
     [

@@ -21,6 +21,7 @@ decoder = CutoffDecoder(64)
 """
 
 
+@pytest.mark.slow
 def test_import_loads_no_compiler_and_a_later_process_reuses_the_kernel(
     tmp_path,
 ):
@@ -59,6 +60,7 @@ def test_threads_do_every_part_and_hand_back_errors(workers, threads):
             workers.run(lambda k: 1 / (k - 2), 3)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, 'fork'), reason=f'{sys.platform}')
 def test_after_a_fork_and_after_the_main_thread_has_ended():
     out = run_python(f"""{SET_UP}
@@ -78,6 +80,7 @@ threading.Thread(target=late).start()
     assert out.split()[:3] == ['child', '2', 'late']
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     'call', ['decoder(z, index)', 'edge_logits(Factors(z), index)']
 )
@@ -97,6 +100,7 @@ except ZeroDivisionError:
     assert out == 'raised\n'
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(platform.machine() != 'x86_64', reason='names an x86 CPU')
 def test_the_avx2_code(tmp_path):
     """Tiles are blocked for the registers: AVX2 differs from AVX-512."""
