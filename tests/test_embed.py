@@ -185,8 +185,11 @@ def _matrix(i, size=36):
 
 FORMS = {
     'messy': lambda i: (
-        torch.cat([i.flip(0, 1), i[:, :9], i[:1].expand(2, -1)], 1).int(),
+        torch.cat([i.flip(1), i[:, :9], i[:1].expand(2, -1)], 1).int(),
         36,
+    ),
+    'mixed': lambda i: (
+        EdgeSet(torch.cat([i.flip(0), i[:, :9]], 1), 36, directed=False),
     ),
     'lists': lambda i: (i.tolist(), 36),
     'Data': lambda i: (Data(edge_index=i, x=torch.ones(36, 1)),),
