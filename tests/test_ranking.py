@@ -12,11 +12,6 @@ from pyg_cutoff_decoders.ops import ranks as ranks_module
 STOCK = InnerProductDecoder()
 
 
-def missed(ranks, candidates, links):
-    """A link that is no candidate is in no list."""
-    return ranks.masked_fill(~candidates[tuple(links)], torch.inf)
-
-
 def check_top(p, backend, k, nodes=None):
     logits, index = top_links(
         p.decoder, p.z, k, nodes=nodes, backend=backend, **p.options
@@ -37,7 +32,7 @@ def check_ranks(p, backend):
         p.decoder, p.z, p.edge_index, backend=backend, **p.options
     )
     expected = dense_ranks(p.logits, p.allowed, p.edge_index, p.unordered)
-    assert ranks.equal(missed(expected, p.candidates, p.edge_index))
+    assert ranks.equal(expected)
 
 
 @pytest.mark.parametrize('name, kind', GRID)
@@ -80,7 +75,7 @@ def test_more_links_than_nodes(target):
     assert logits[0].tolist() == [3, 2] + [-torch.inf] * 3
     assert top_links(STOCK, (z, z[:0]), 1, backend=target[0])[1].eq(0).all()
     recall = LinkPredRecall(5)
-    recall.update(index[1:2], torch.tensor([[0, 0], [1, 2]]))
+    recall.update(index[1:2].cpu(), torch.tensor([[0, 0], [1, 2]]))
     assert recall.compute() == 0.5
 
 
@@ -99,8 +94,7 @@ def test_sides_and_candidates(name, kind, mask, target):
         dense_ranks(p.logits, p.allowed & chosen, links, p.unordered),
         dense_ranks(p.logits.T, p.allowed.T, links.flip(0), p.unordered),
     ]
-    expected[0] = missed(expected[0], p.candidates & chosen, links)
-    expected[1] = missed(expected[1], p.candidates, links)
+    expected[0][~chosen[links[1]]] = torch.inf
     assert ranks.equal(torch.cat(expected))
     assert rank_links(*args, links, side='source', **options).equal(
         expected[1]

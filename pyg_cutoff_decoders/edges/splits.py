@@ -14,6 +14,7 @@ from .edge_set import ATTRIBUTES, EdgeSet, as_edge_set
 from .keys import contains, encode, union
 from .numbering import check_numbering, is_labelled, refuse_labels, to_local
 from .reading import read_labelled
+from .schema import Schema
 
 
 class Split(NamedTuple):
@@ -88,7 +89,7 @@ class Reader:
             check_numbering(edges, self._like, name)
         return edges
 
-    def in_model_indices(self, edges: EdgeSet) -> EdgeSet:
+    def in_model_indices(self, edges: EdgeSet, name: str) -> EdgeSet:
         """Returns a loader's batch in the whole graph's indices, unless the
         model has the batch's own nodes. Any other graph stays as it is."""
         if (ids := edges.node_ids) is None:
@@ -108,14 +109,21 @@ class Reader:
             )
         if local:
             return edges
+        whole = Schema() if self.own is None else self.own.schema
+        ids = edges.schema.ids_in(whole, name)
         ends = zip(ids, edges.edge_index, strict=True)
         index = torch.stack([x.to(end.device)[end] for x, end in ends])
         return edges.replace(
-            edge_index=index, node_ids=None, stated_size=(None, None)
+            edge_index=index,
+            node_ids=None,
+            node_types=edges.node_types and whole.node_types,
+            stated_size=whole.stated_size
+            if edges.node_types
+            else (None, None),
         )
 
     def _narrow(self, edges: EdgeSet, name: str) -> EdgeSet:
-        edges = self.in_model_indices(edges)
+        edges = self.in_model_indices(edges, name)
         if self._sample is not None:
             edges = to_local(edges, self._sample, name)
         if self.relation is not None and edges.edge_type is not None:
@@ -169,7 +177,7 @@ class Reader:
         """Returns a graph's edges, or a split's labelled negatives."""
         edges = self._read(graph, name)
         found = labelled_part(graph, edges, name, positive=False)
-        return self.in_model_indices(edges if found is None else found)
+        return self.in_model_indices(edges if found is None else found, name)
 
 
 def are_edges(

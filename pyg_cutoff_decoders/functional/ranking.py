@@ -112,6 +112,8 @@ def best_links(
     queries = Queries(
         space, rows, None if condition is None else condition[order]
     )
+    if among is None and not space.has_types:
+        queries.node_type = space.answer_type(rows, None)
     excluded = (queries.joined(graph, 'exclude') for graph in ranker.exclude)
     pairs = queries.pairs(*excluded, ranking=True)
 
@@ -192,18 +194,19 @@ def rank_sides(
     """Ranks ``links`` at their destinations, and then at their sources."""
     sources, destinations = candidates_by_side(candidates, side)
     found = []
-    for space, view in by_side(ranker.space, links, side, candidates is None):
+    merge = sources is None and destinations is None
+    for space, view in by_side(ranker.space, links, side, merge):
         own = sources if space.is_reversed else destinations
         among = read_candidates(space, own)
         queries, owner = Queries.of(space, view)
+        if among is None:
+            queries, owner = queries.by_type(owner, view[1])
         joined = (queries.joined(x, 'exclude') for x in ranker.exclude)
         excluded, held = union(view[0, :0], *joined), queries.among(view)
         pairs = queries.pairs(held, excluded, ranking=True)
         row, column = space.split(held)
         places = ranker.matrix.places(queries, pairs, among, row, column)
         inside = (pairs.start[row] <= column) & (column < pairs.stop[row])
-        if not space.has_loops:
-            inside &= column != queries.node[row]
         if among is not None:
             inside &= contains(among, column)
         asked = queries.key(owner, view[1])
@@ -264,8 +267,7 @@ def rank_links(
 
     Returns:
         Floats of shape :obj:`[E]`, or :obj:`[2 * E]` for both sides. A
-        dislike is no link, and has none. A node is not its own candidate
-        unless edges have types, so a loop has :obj:`inf`.
+        dislike is no link, and has none.
     """
     ranker, held, _ = open_held_out(
         decoder,

@@ -14,7 +14,8 @@ SIDES = ('destination', 'source', 'both')
 
 class Queries:
     """Some rows of the matrix of logits. Each *query* is the position of a
-    source, and perhaps a relation or a time.
+    source, and perhaps a relation or a time. On a ``HeteroData`` it may ask
+    for one type of node.
 
     In the keys of their pairs, the row is the number of the query. Finding
     such a set takes time for the edges of these queries, and not for the whole
@@ -22,9 +23,14 @@ class Queries:
     """
 
     def __init__(
-        self, space: PairSpace, node: Tensor, relation: Tensor | None = None
+        self,
+        space: PairSpace,
+        node: Tensor,
+        relation: Tensor | None = None,
+        node_type: Tensor | None = None,
     ) -> None:
         self.space, self.node, self.relation = space, node, relation
+        self.node_type = node_type
 
     @classmethod
     def of(cls, space: PairSpace, links: Tensor) -> tuple['Queries', Tensor]:
@@ -35,6 +41,21 @@ class Queries:
         rows = encode(links[0], links[2], space.relations)
         rows, owner = rows.unique(return_inverse=True)
         return cls(space, *decode(rows, space.relations)), owner
+
+    def by_type(
+        self, owner: Tensor, columns: Tensor
+    ) -> tuple['Queries', Tensor]:
+        """Returns a query for each type of node among the ``columns`` of each
+        ``owner``, and the one of each column. A relation implies its type."""
+        space = self.space
+        types = space.node_type(space.dst, columns)
+        if types is None or space.has_types:
+            return self, owner
+        count = len(space.node_types) + 1
+        rows, owner = encode(owner, types, count).unique(return_inverse=True)
+        old, types = decode(rows, count)
+        relation = None if self.relation is None else self.relation[old]
+        return Queries(space, self.node[old], relation, types), owner
 
     def __len__(self) -> int:
         return len(self.node)
@@ -109,9 +130,10 @@ class Queries:
         ids = torch.arange(len(self), device=self.node.device)
         itself = [] if space.has_loops else [self.key(ids, self.node)]
         keys = union(ids[:0], *skipped, *itself)
-        ranges = space.candidates(
-            self.node, self.relation if ranking else None
-        )
+        node_type = self.node_type
+        if ranking and space.has_types:
+            node_type = space.answer_type(self.node, self.relation)
+        ranges = space.candidates(self.node, node_type)
         return Pairs.skipping(*ranges, *space.split(keys))
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..edges.edge_set import EdgeSet, as_edge_set
 from ..edges.keys import decode, decode_into, encode, sort_, union
+from ..edges.schema import Schema
 from ..inputs.checks import check_range
 from ..inputs.devices import workplace
 from ..inputs.embeddings import is_one_tensor_twice
@@ -86,7 +87,10 @@ class PairSpace:
         self.has_loops = self.bipartite or relations > 0
         #: The distinct times of the queries, if the third row numbers those.
         self.times: Tensor | None = None
-        self._hetero = next((x for x in graphs if x.node_types), None)
+        hetero = next((x.schema for x in graphs if x.node_types), Schema())
+        #: The range of each type of node, on a whole `HeteroData`.
+        self.node_types = hetero.node_types or {}
+        self._edge_types = hetero.relations
         #: Where `z` is, and where the pairs are held.
         self.home, self.device = src.device, workplace(src.device)
         if dst is None:
@@ -105,11 +109,7 @@ class PairSpace:
             )
         self.num_graphs = 1
         if self.batched:  # Only a `Batch` knows of empty graphs at its end.
-            own = (
-                getattr(x, 'num_graphs', 0)
-                for x in graphs
-                if _same(x.batch, batch)
-            )
+            own = (x.num_graphs for x in graphs if _same(x.batch, batch))
             self.num_graphs = max([self._count_graphs(), *own])
 
     @property
@@ -321,19 +321,43 @@ class PairSpace:
         graph = self.src.graph[rows] if self.batched else 0 * rows
         return self.col_ptr[graph], self.col_ptr[graph + 1]
 
-    def candidates(
+    def node_type(self, side: NodeOrder, nodes: Tensor) -> Tensor | None:
+        """Returns the type of each of the positions ``nodes``, if the call is
+        about a whole ``HeteroData``."""
+        if not self.node_types:
+            return None
+        stops = nodes.new_tensor([x.stop for x in self.node_types.values()])
+        return torch.bucketize(side.ids(nodes).contiguous(), stops, right=True)
+
+    def answer_type(
         self, rows: Tensor, relation: Tensor | None
+    ) -> Tensor | None:
+        """Returns the type of node that each row's ``relation`` leads to.
+        Without relations it is the one type that the row's own leads to, or a
+        number past the last type if there are several."""
+        if (own := self.node_type(self.src, rows)) is None:
+            return None
+        names, step = [*self.node_types], -2 if self.is_reversed else 2
+        ends = [
+            [names.index(x) for x in kind[::step]] for kind in self._edge_types
+        ]
+        if self.has_types and relation is not None:
+            check_range(relation, 'edge_type', len(ends), noun='relations')
+            return rows.new_tensor([b for _, b in ends])[relation]
+        found = [{b for a, b in ends if a == k} for k in range(len(names))]
+        table = [x.pop() if len(x) == 1 else len(names) for x in found]
+        return rows.new_tensor(table)[own]
+
+    def candidates(
+        self, rows: Tensor, node_type: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        """Returns :meth:`columns`, narrowed on a ``HeteroData`` to the type of
-        node that each row's ``relation`` leads to."""
-        graph = self._hetero
-        if graph is None or relation is None or not self.has_types:
+        """Returns :meth:`columns`, narrowed to a ``node_type`` for each row."""
+        if node_type is None:
             return self.columns(rows)
-        assert graph.node_types is not None and graph.relations is not None
-        end, size = 0 if self.is_reversed else 2, self.m
-        ranges = [graph.node_types[kind[end]] for kind in graph.relations]
-        check_range(relation, 'edge_type', len(ranges), noun='relations')
-        bounds = rows.new_tensor([[x.start, x.stop] for x in ranges])[relation]
+        size, ranges = self.m, [*self.node_types.values(), range(self.m)]
+        bounds = rows.new_tensor([[x.start, x.stop] for x in ranges])[
+            node_type
+        ]
         ids = self.dst.ids(torch.arange(self.dst.size, device=self.device))
         start, stop = torch.searchsorted(
             encode(self.dst.graph, ids, size),

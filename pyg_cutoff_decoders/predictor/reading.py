@@ -161,7 +161,7 @@ def read_links(
         edges = edges.replace(bipartite=graph.bipartite)
 
     def aligned(part: EdgeSet) -> EdgeSet:
-        part = Reader(graph).in_model_indices(part).owned(name, CPU)
+        part = Reader(graph).in_model_indices(part, name).owned(name, CPU)
         if by_label:
             return part.numbered_as(graph, name)
         size = tuple(map(max, part.shape, graph.shape))
