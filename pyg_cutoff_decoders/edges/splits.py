@@ -64,6 +64,7 @@ class Reader:
         relation: The one relation that the decoder scores. Triples of other
             relations are dropped.
         z: The embeddings, whose rows are the nodes if there is no ``own``.
+        typed: Whether a decoder without a graph needs edge types.
     """
 
     def __init__(
@@ -71,17 +72,21 @@ class Reader:
         own: EdgeSet | None = None,
         relation: int | None = None,
         z: Any = None,
+        typed: bool = False,
     ) -> None:
         self.own = own
         self.relation = relation
         self._z = z
+        self._typed = typed if own is None else own.edge_type is not None
         #: All graphs of the call so far.
         self.graphs: list[EdgeSet] = [] if own is None else [own]
         self._like = own if own is not None and is_labelled(own) else None
         self._sample: EdgeSet | None = None
 
     def _read(self, graph: Any, name: str, **given: Any) -> EdgeSet:
-        edges = as_edge_set(graph, name, like=self._like, **given)
+        edges = as_edge_set(
+            graph, name, like=self._like, typed=self._typed, **given
+        )
         if self._like is None:
             refuse_labels(graph, edges, name)
             self._like = edges if is_labelled(edges) else None
@@ -124,6 +129,8 @@ class Reader:
 
     def _narrow(self, edges: EdgeSet, name: str) -> EdgeSet:
         edges = self.in_model_indices(edges, name)
+        if self.own is not None:
+            self.own.check_times(edges.time, name, edges.time_dtype)
         if self._sample is not None:
             edges = to_local(edges, self._sample, name)
         if self.relation is not None and edges.edge_type is not None:

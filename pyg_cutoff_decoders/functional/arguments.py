@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from ..decoders.holder import holds_graph
-from ..decoders.relational import Relation
+from ..decoders.relational import Relation, RelationalDecoder
 from ..decoders.replica import uncompiled
 from ..edges.edge_set import EdgeSet
 from ..edges.keys import contains, union
@@ -18,7 +18,7 @@ def reader_for(decoder: Any, z: Any = None) -> Reader:
     if holds_graph(decoder):
         decoder, own = decoder.decoder, decoder.graph
     relation = decoder.r if isinstance(decoder, Relation) else None
-    return Reader(own, relation, z)
+    return Reader(own, relation, z, isinstance(decoder, RelationalDecoder))
 
 
 class Training(NamedTuple):

@@ -112,6 +112,8 @@ def open_suggestions(
     decoder = resolve(decoder)
     seen = seen_by(decoder)
     _check_time(seen, time)
+    if seen.graph is not None:
+        seen.graph.check_times(time, 'time')
     reader = reader_for(decoder, z)
     more = reader.several(exclude, 'exclude', labelled=False)
     graphs = left_out(seen.known(time is not None), more, exclude)

@@ -117,6 +117,13 @@ class LinkPredictor:
         more = Reader(state.graph, state.only).several(
             exclude, 'exclude', False
         )
+        # Counts are ranked on the CPU, wherever the predictor answers.
+        home = state.ranker.space.home
+        more = [x.owned('exclude', home) for x in more]
+        nodes, candidates, edge_type = (
+            x.to(home) if isinstance(x, Tensor) else x
+            for x in (nodes, candidates, edge_type)
+        )
         graphs = left_out(state.ranker.exclude, more, exclude)
         ranker = state.ranker._replace(exclude=graphs)
         scores, index = best_links(
