@@ -226,6 +226,15 @@ def _node_vectors(whole: Any, stores: Iterable[Any]) -> dict[str, list[Any]]:
     return {k: v for k, v in found.items() if all(x is not None for x in v)}
 
 
+def has_own_ids(stores: Iterable[Any]) -> bool:
+    """Returns whether an ``n_id`` in these node ``stores`` is not their rows'
+    numbers. A loader passes such ids on, in place of the rows."""
+    ids = (x['n_id'] for x in stores if isinstance(x.get('n_id'), Tensor))
+    return any(
+        not x.equal(torch.arange(len(x), device='cpu').to(x)) for x in ids
+    )
+
+
 def _read_nodes(graph: Any) -> Fields:
     whole, stores = _node_stores(graph)
     found: Fields = {}
@@ -237,7 +246,7 @@ def _read_nodes(graph: Any) -> Fields:
         found[field] = tuple(ends) if found.get('bipartite') else ends[0]
     if 'batch' in found:
         found['num_graphs'] = whole.num_graphs
-    return found
+    return found | {'has_own_ids': has_own_ids(stores)}
 
 
 def _read_networkx(graph: Any, name: str, labels: Any) -> Fields:
@@ -356,19 +365,30 @@ def reverse_stores(graph: Any) -> Iterator[tuple[Any, Any]]:
                         yield store, other
 
 
+def _label_key(store: Any) -> str:
+    """Returns the ``key`` that ``RandomLinkSplit`` was given. It stores labels
+    under that name, beside their pairs as ``key_index``."""
+    if 'edge_label_index' not in store and 'pos_edge_label_index' not in store:
+        for key, label in store.items():
+            index = store.get(f'{key}_index')
+            if isinstance(label, Tensor) and isinstance(index, Tensor):
+                if index.shape == (2, *label.shape[:1]):
+                    return key.removeprefix('pos_').removeprefix('neg_')
+    return 'edge_label'
+
+
 def labelled_pairs(graph: Any, name: str, positive: bool = True) -> Any:
     """Returns the links, or the negatives, that a split or a batch of a link
     loader is labelled with. A graph that is neither gives ``None``."""
     if not isinstance(graph, (Data, EdgeStorage)):
         return None
     store = graph._store if isinstance(graph, Data) else graph
-    if (index := store.get('pos_edge_label_index')) is not None:
-        return (
-            index if positive else store.get('neg_edge_label_index', [[], []])
-        )
-    if (index := store.get('edge_label_index')) is not None:
+    key = _label_key(store)
+    if (index := store.get(f'pos_{key}_index')) is not None:
+        return index if positive else store.get(f'neg_{key}_index', [[], []])
+    if (index := store.get(f'{key}_index')) is not None:
         index = as_indices(index, name, index.device)
-        if (label := store.get('edge_label')) is None:
+        if (label := store.get(key)) is None:
             return index if positive else index[:, :0]
         label = label.squeeze(1) if label.dim() == 2 else label
         if label.shape != index.shape[1:]:
@@ -379,9 +399,9 @@ def labelled_pairs(graph: Any, name: str, positive: bool = True) -> Any:
         else:
             return index[:, (label > 0) == positive]
         raise ValueError(
-            f"'{name}.edge_label' does not say which pairs are links (got "
+            f"'{name}.{key}' does not say which pairs are links (got "
             f'{got}); pass the links as a tensor, such as '
-            f"'edge_label_index[:, edge_label > 0]'"
+            f"'{key}_index[:, {key} > 0]'"
         )
     source, target = _node_stores(graph)[1]
     if 'input_id' not in store or 'src_index' not in source:

@@ -13,6 +13,7 @@ from ..inputs.indices import read_times, read_types, read_weights
 from .containers import (
     Fields,
     edge_stores,
+    has_own_ids,
     labelled_pairs,
     read_container,
     read_node_types,
@@ -94,6 +95,7 @@ def _join_types(graph: Any, stores: dict[Any, Any], name: str) -> Fields:
         'directed': True,
         'relations': relations,
         'node_types': ranges,
+        'has_own_ids': has_own_ids(graph.node_stores),
     }
     if any('edge_weight' in parts[kind] for kind in relations):
         found['edge_weight'] = torch.cat([

@@ -27,6 +27,8 @@ class Schema:
     #: For a sampled subgraph, each node's index in the whole graph, or among
     #: the nodes of its type there.
     node_ids: Any = None
+    #: Whether the graph has an ``n_id`` that is not its nodes' indices.
+    has_own_ids: bool = False
     #: The range of indices of each node type of a ``HeteroData``.
     node_types: dict[str, range] | None = None
     #: The label of each node, or a pair of such lists. Node types override it.
@@ -79,6 +81,13 @@ class Schema:
         """Returns the indices that the sources and the destinations of a
         sampled subgraph have in the ``whole`` graph."""
         ids = self.node_ids
+        if whole.has_own_ids and whole.node_ids is None:
+            raise ValueError(
+                f"The whole graph beside the loader's batch has an 'n_id' of "
+                f"its own, which a loader passes on in place of the nodes' "
+                f"indices, so '{name}' cannot be matched with it; store those "
+                f'ids under another name'
+            )
         if self.node_types is not None:
             if whole.node_types is None:
                 raise ValueError(
