@@ -79,10 +79,9 @@ def squared_loss(
         raise ValueError(
             f"'reduction' must be 'mean', 'sum' or 'node' (got {reduction!r})"
         )
-    reader = reader_for(decoder)
-    links, known = reader.split(
-        edge_index, 'edge_index', edge_weight=edge_weight
-    )
+    reader = reader_for(decoder, z)
+    split = reader.labelled(edge_index, 'edge_index', edge_weight=edge_weight)
+    links, known = split.links, split.context
     matrix = LogitMatrix(decoder, z, batch, backend, reader.graphs)
     matrix.refuse_sparse('squared_loss')
     space = matrix.space
