@@ -177,14 +177,18 @@ def judge(decoder, z, data, directed=False):
 def fitted(root, graph, seed):
     """The fit depends on the graph alone, so all decoders share one."""
     data = split(root, graph, seed)
-    return PathDecoder(data.train, data.num_nodes, DECODERS['Stock'](None))
+    return PathDecoder(
+        data.train, data.num_nodes, DECODERS['Stock'](None), directed=False
+    )
 
 
 def untrained(root, graph, seed, column):
     """A heuristic, or the paths alone."""
     data = split(root, graph, seed)
     if column in HEURISTICS:
-        decoder = PathDecoder(data.train, data.num_nodes, heuristic=column)
+        decoder = PathDecoder(
+            data.train, data.num_nodes, directed=False, heuristic=column
+        )
     else:
         directed = column == 'directed'
         decoder = PathDecoder(data.train, data.num_nodes, directed=directed)

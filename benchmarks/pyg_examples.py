@@ -238,7 +238,7 @@ def mlp(args):
     row(*cells(runs))
 
     z, edges = torch.randn(20_000, 32), torch.randint(20_000, (2, 100_000))
-    decoder = PathDecoder(edges, len(z), PairMLP(32))
+    decoder = PathDecoder(edges, len(z), PairMLP(32), directed=False)
     top_links(decoder, z, 10, nodes=[0])
     memory = peak_megabytes(lambda: top_links(decoder, z, 10), 'cpu')
     print(f'\ntop_links for all of 20,000 nodes: {memory:.0f} MB')

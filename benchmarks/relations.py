@@ -167,7 +167,7 @@ def recipe(root, **changes):
 def heuristic(root, dataset):
     """The test MRR of Adamic-Adar, which sees no types."""
     splits, n, _ = complex_embeddings.load(root, dataset)
-    dense = PathDecoder(splits[0], heuristic='adamic_adar')
+    dense = PathDecoder(splits[0], directed=False, heuristic='adamic_adar')
     found = evaluate_links(
         lambda z, index, _: dense(None, index, False),
         torch.empty(n, 0),

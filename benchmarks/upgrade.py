@@ -98,7 +98,7 @@ def optimizers(args):
 
 
 def calibration(args):
-    """`pos_weight=1` on Cora, with the bias at 0 and at the log density."""
+    """`pos_weight=1` on Cora, with the default bias and the log density."""
     seed_everything(0)
     data = load(args.root, 'Cora')
     n, split = (
@@ -116,11 +116,12 @@ def calibration(args):
         'Their mean probability',
         'Share that is true',
     )
-    for bias in 0.0, math.log(edges.size(1) / n**2):
+    for bias in None, math.log(edges.size(1) / n**2):
         model = GAE(
             example.Encoder(data.num_features, 16, False), CutoffDecoder(16)
         )
-        model.decoder.bias = bias
+        if bias is not None:
+            model.decoder.bias = bias
         optimizer = Adam(model.parameters(), lr=0.01)
         for _ in range(200):
             optimizer.zero_grad()
@@ -133,7 +134,7 @@ def calibration(args):
         new = (p > 0.5).index_put_(tuple(edges), torch.tensor(False))
         true = to_dense_adj(data.edge_index)[0][new]
         row(
-            f'{bias:.1f}',
+            'Default' if bias is None else f'{bias:.1f}',
             f'{100 * auc:.1f}',
             edges.size(1) // 2,
             round(float(p.sum())),
