@@ -133,6 +133,14 @@ def test_nan_shows_in_its_own_graph_only(target, bad):
     assert grad[:3].isnan().any()
 
 
+def test_a_row_whose_squares_overflow():
+    decoder = CutoffDecoder(2)
+    decoder.cone = 0.5
+    z = torch.tensor([[3e19, 4e19], [0, 2e-19]])
+    loss = all_pairs_loss(decoder, z, [[], []])
+    assert loss.item() == pytest.approx(math.log1p(math.exp(8 - 5)), 1e-5)
+
+
 def test_second_derivatives_are_refused():
     z = torch.randn(4, 2, requires_grad=True)
     with pytest.raises(RuntimeError, match='first derivatives only'):

@@ -256,10 +256,15 @@ def dispatch(
             left, right, index = keep_used_rows(left, right, index)
             left = left.to(dtype)
             right = None if right is None else right.to(dtype)
-        args = left, right, *parts, index, start, sigmoid, backend
+        tensors = left, right, *parts, index, start
+        # Torch's dispatcher would take longer than a small graph's kernel.
+        ready = all(
+            x is None or (is_plain(x) and x.is_contiguous()) for x in tensors
+        )
+        args = *tensors, sigmoid, backend
         if torch.is_grad_enabled():
-            return _EdgeScores.apply(*args, False)
-        return _forward_op(*args)[0]
+            return (_apply if ready else _EdgeScores.apply)(*args, ready)
+        return (_forward if ready else _forward_op)(*args)[0]
     except (IndexError, RuntimeError):  # `index_select` raises either.
         if left.is_cpu and not is_transformed(left):
             m = len(left if right is None else right)

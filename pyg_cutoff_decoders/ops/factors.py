@@ -139,22 +139,19 @@ def _lengths(x: Tensor, first_order: bool) -> Tensor:
 
 def _side(
     rows: Tensor,
-    weight: Tensor | None,
     scale: Tensor | None,
-    cone: Tensor | None,
-    bias: Tensor | None,
-    lengths: Tensor | None,
+    has_cone: bool,
+    has_bias: bool,
+    first_order: bool,
 ) -> Tensor:
-    parts = [rows if weight is None else rows * weight.to(rows.dtype)]
+    """Returns ``rows``, with a column for each further term of the logit."""
+    parts = [rows]
     if scale is not None:
         parts.append(scale.to(rows.dtype).unsqueeze(1))
-    if lengths is not None:
-        lengths = lengths.unsqueeze(1)
-        parts.append(
-            lengths if cone is None else lengths * -cone.to(rows.dtype)
-        )
-    if bias is not None:
-        parts.append(bias.to(rows.dtype).expand(rows.size(0), 1))
+    if has_cone:
+        parts.append(_lengths(rows, first_order).unsqueeze(1))
+    if has_bias:
+        parts.append(rows.new_ones(rows.size(0), 1))
     return torch.cat(parts, dim=1)
 
 
@@ -172,7 +169,8 @@ def multiply_out(
         factors = check_factors(factors)
     left, right, weight, left_scale, right_scale, bias, cone = factors
     dtype = full_dtype(left, right)
-    shared = right is None and rows is None and columns is None
+    shared = right is None and right_scale is None
+    shared = shared and rows is None and columns is None
     if right is None:
         right = left
     if right_scale is None:
@@ -183,12 +181,14 @@ def multiply_out(
     if columns is not None:
         right = right.index_select(0, columns)
         right_scale = None if right_scale is None else right_scale[columns]
-    left = left.to(dtype)
-    right = left if shared else right.to(dtype)
-    a = None if cone is None else _lengths(left, first_order)
-    b = a if shared or cone is None else _lengths(right, first_order)
-    one = None if bias is None else torch.ones_like(bias)
-    return (
-        _side(left, weight, left_scale, cone, bias, a),
-        _side(right, None, right_scale, None, one, b),
-    )
+    options = cone is not None, bias is not None, first_order
+    a = _side(left.to(dtype), left_scale, *options)
+    b = a if shared else _side(right.to(dtype), right_scale, *options)
+    weights = [a.new_ones(left.size(1)) if weight is None else weight]
+    if left_scale is not None:
+        weights.append(a.new_ones(1))
+    if cone is not None:
+        weights.append(-cone.unsqueeze(0))
+    if bias is not None:
+        weights.append(bias.unsqueeze(0))
+    return a * torch.cat([x.to(dtype) for x in weights]), b

@@ -32,7 +32,9 @@ from .simd import (
 from .threads import num_parts, run, share
 from .tiles import accumulate, multiply, pack, transpose, unpack
 
-LANES = 16
+LANES = 32
+# The softplus keeps more values, which must all fit into the registers.
+SUM_LANES = 16
 
 
 @kernel
@@ -102,7 +104,7 @@ def _pull(
 
 @inline
 def _add(sums: ndarray, lane: int, more: Any) -> None:
-    store(sums, lane, LANES, load(sums, lane, LANES, LANES) + more)
+    store(sums, lane, SUM_LANES, load(sums, lane, SUM_LANES, SUM_LANES) + more)
 
 
 @inline
@@ -115,29 +117,28 @@ def _softplus(
     # One loop would be slower, as its chain of dependent steps is too long.
     for at in range(0, TILE * TILE, LANES):
         store(decays, at, LANES, decay(load(tile, at, LANES, LANES)))
-    zero, one = splat(tile, 0, LANES), splat(tile, 1, LANES)
-    for lane in range(0, TILE, LANES):
+    zero, one = splat(tile, 0, SUM_LANES), splat(tile, 1, SUM_LANES)
+    for lane in range(0, TILE, SUM_LANES):
         product = ramp = zero
         for at in range(lane, TILE * TILE, TILE):
-            x = load(tile, at, LANES, LANES)
-            e = load(decays, at, LANES, LANES)
-            store(tile, at, LANES, if_negative(x, e, one) / (one + e))
+            x = load(tile, at, SUM_LANES, SUM_LANES)
+            e = load(decays, at, SUM_LANES, SUM_LANES)
+            store(tile, at, SUM_LANES, if_negative(x, e, one) / (one + e))
             product = fma(product, one + e, e)
             ramp = ramp + larger(zero, x)
-        so_far = load(products, lane, LANES, LANES)
-        _add(
-            products, lane, fma(so_far, to_double(product), to_double(product))
-        )
+        more = to_double(product)
+        so_far = load(products, lane, SUM_LANES, SUM_LANES)
+        _add(products, lane, fma(so_far, more, more))
         _add(sums, lane, to_double(ramp))
 
 
 @inline
 def _square(tile: ndarray, sums: ndarray) -> None:
-    for lane in range(0, TILE, LANES):
-        total = splat(tile, 0, LANES)
+    for lane in range(0, TILE, SUM_LANES):
+        total = splat(tile, 0, SUM_LANES)
         for at in range(lane, TILE * TILE, TILE):
-            x = load(tile, at, LANES, LANES)
-            store(tile, at, LANES, x + x)
+            x = load(tile, at, SUM_LANES, SUM_LANES)
+            store(tile, at, SUM_LANES, x + x)
             total = fma(x, x, total)
         _add(sums, lane, to_double(total))
 

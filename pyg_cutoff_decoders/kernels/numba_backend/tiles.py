@@ -188,8 +188,9 @@ def transpose(_: Any, out: Any, tile: Any) -> Any:
         def line(i: Any, j: Any, k: int, count: int) -> Any:
             if count == side:
                 return builder.load(at(source, i, j, k, side), align=1)
-            halves = (line(i, j, k + h, count // 2) for h in (0, count // 2))
-            return shuffle(builder, *halves, list(range(count)))
+            low = line(i, j, k, count // 2)
+            high = line(i, j, k + count // 2, count // 2)
+            return shuffle(builder, low, high, list(range(count)))
 
         with (
             cgutils.for_range_slice(builder, I64(0), I64(TILE), I64(side)) as (
