@@ -57,6 +57,7 @@ def loss(args):
     header(
         'Nodes',
         'Ours (ms)',
+        'On an `EdgeSet` (ms)',
         'Dense',
         'Compiled dense',
         'sgemm (GFLOP/s)',
@@ -68,7 +69,8 @@ def loss(args):
         edges = EdgeSet(index, n)
         adjacency = z.new_zeros(n, n).index_put_(tuple(index), z.new_ones(()))
         compiled = torch.compile(dense_loss, dynamic=False)
-        mine, dense, fused, gemm = race(
+        mine, prepared, dense, fused, gemm = race(
+            training(lambda: all_pairs_loss(decoder, z, index), z),
             training(lambda: all_pairs_loss(decoder, z, edges), z),
             training(lambda: dense_loss(z, adjacency), z),
             training(lambda: compiled(z, adjacency), z),
@@ -77,9 +79,9 @@ def loss(args):
         rate = 2 * len(a) ** 3 / gemm
         floor = 3 * n * n * WIDTH / rate
         row(
-            n, f'{mine * 1e3:.1f}', f'{dense / mine:.1f}×',
-            f'{fused / mine:.1f}×', round(rate / 1e9), f'{floor * 1e3:.1f}',
-            f'{mine / floor:.1f}',
+            n, f'{mine * 1e3:.1f}', f'{prepared * 1e3:.1f}',
+            f'{dense / mine:.1f}×', f'{fused / mine:.1f}×', round(rate / 1e9),
+            f'{floor * 1e3:.1f}', f'{mine / floor:.2f}',
         )  # fmt: skip
 
 
