@@ -163,9 +163,6 @@ class Reader:
             ]
         return found
 
-    def split(self, *args: Any, **given: Any) -> tuple[EdgeSet, Any]:
-        return self.labelled(*args, **given)[:2]
-
     def labelled(self, graph: Any, name: str, **given: Any) -> Split:
         """Returns the links to train on or to judge, with their ``given``
         types or times. If they keep the indices of a loader's batch, the

@@ -351,7 +351,7 @@ class PairSpace:
     def candidates(
         self, rows: Tensor, node_type: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        """Returns :meth:`columns`, narrowed to a ``node_type`` for each row."""
+        """Returns :meth:`columns`, narrowed to each row's ``node_type``."""
         if node_type is None:
             return self.columns(rows)
         size, ranges = self.m, [*self.node_types.values(), range(self.m)]
