@@ -5,16 +5,17 @@ from .decoders.base import FactorDecoder
 from .decoders.complex import ComplexInnerProductDecoder
 from .decoders.cutoff import CutoffDecoder
 from .decoders.graphite import GraphiteDecoder
-from .decoders.history import HistoryDecoder
 from .decoders.multi_pivot import MultiPivotDecoder
-from .decoders.path import PathDecoder
 from .decoders.refinement import GraphiteRefinement
 from .decoders.relational import RelationalDecoder
-from .decoders.rules import RuleDecoder
 from .decoders.stock import factors
 from .edges.edge_set import EdgeSet
 from .embedding.embed import embed
 from .embedding.result import GraphEmbedding
+from .evidence.history.decoder import HistoryDecoder
+from .evidence.paths.decoder import PathDecoder
+from .evidence.rules.decoder import RuleDecoder
+from .evidence.spectrum.embedding import spectral_embedding
 from .functional.all_pairs import all_pairs_loss
 from .functional.decoding import decode_edges, sample_edges
 from .functional.evaluation import LinkMetrics, evaluate_links
@@ -66,6 +67,7 @@ __all__ = [
     'sample_edges',
     'sampled_loss',
     'softmax_loss',
+    'spectral_embedding',
     'squared_loss',
     'top_links',
     'transforms',

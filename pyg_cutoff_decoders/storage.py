@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 
 class Format(NamedTuple):
@@ -91,6 +92,17 @@ class Format(NamedTuple):
             for upgrade in self.upgrades[version - 1 :]:
                 saved = upgrade(saved)
         return saved
+
+
+def moved(value: Any, device: torch.device) -> Any:
+    """Returns nested containers, with their tensors on ``device``."""
+    if isinstance(value, Tensor):
+        return value.detach().to(device)
+    if isinstance(value, dict):
+        return {key: moved(x, device) for key, x in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [moved(x, device) for x in value]
+    return value
 
 
 def _check_sums(file: Any) -> None:

@@ -103,7 +103,12 @@ def same_answers(found, expected):
         a, b = found[when], expected[when]
         if isinstance(b, dict):
             b = dict(b)
-            assert a.pop('evidence') == b.pop('evidence')
+            # A heuristic ignores directions, and 0.3.0 drew both arrows there.
+            lines = [
+                [x.replace('<->', '-') for x in y.pop('evidence')]
+                for y in (a, b)
+            ]
+            assert lines[0] == lines[1]
         torch.testing.assert_close(a, b, rtol=1e-5, atol=1e-5)
 
 

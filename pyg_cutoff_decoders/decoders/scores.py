@@ -1,12 +1,12 @@
 """Scores of listed pairs and of whole rows, from any kind of decoder.
 
 Everything here is in float64 and in evaluation mode, and takes no gradient.
-A *condition* is the relation or the time of a pair or a row, if it has one.
 """
 
 import inspect
 import math
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -27,22 +27,64 @@ _CPU = torch.device('cpu')
 _SQUASHED = (0, 1), (0, 100), (-math.inf, 0)
 
 
-class Scores(Protocol):
-    """A decoder together with its embeddings."""
+class Query(NamedTuple):
+    """Nodes that each ask for their destinations, or with ``reverse`` for
+    their sources. Each may ask under a relation, and at a time."""
 
-    def listed(self, index: Tensor, condition: Tensor | None) -> Tensor:
-        """Returns the ``[E]`` scores of the pairs in ``index``."""
+    node: Tensor
+    reverse: bool = False
+    edge_type: Tensor | None = None
+    time: Tensor | None = None
 
-    def rows(
-        self,
-        nodes: Tensor,
-        transpose: bool,
-        condition: Tensor | None,
-        needed: Tensor,
+    def _map(self, change: Callable[[Tensor], Tensor]) -> 'Query':
+        return Query._make(
+            change(x) if isinstance(x, Tensor) else x for x in self
+        )
+
+    def select(self, rows: Tensor | slice) -> 'Query':
+        return self._map(lambda x: x[rows])
+
+    def cpu(self) -> 'Query':
+        return self._map(Tensor.cpu)
+
+    def pairs(self, nodes: Tensor) -> Tensor:
+        """Returns the sources and the destinations of ``[Q, C]`` candidates,
+        as ``[2, Q * C]``."""
+        ends = [self.node[:, None].expand_as(nodes), nodes]
+        return torch.stack(ends[::-1] if self.reverse else ends).flatten(1)
+
+    def each(self, nodes: Tensor) -> tuple['Query', Tensor]:
+        """Returns the same :meth:`pairs`, each as a query of its source with
+        one candidate."""
+        source, target = self.pairs(nodes)
+        each = self._map(lambda x: x.repeat_interleave(nodes.size(1)))
+        return each._replace(node=source, reverse=False), target[:, None]
+
+
+class Scores:
+    """A decoder together with its embeddings. A subclass implements
+    :meth:`rows`, and either :meth:`listed` or :meth:`scores`."""
+
+    def listed(
+        self, index: Tensor, edge_type: Tensor | None, time: Tensor | None
     ) -> Tensor:
-        """Returns the ``[Q, M]`` scores of ``nodes`` with every destination,
-        or with ``transpose`` every source. Entries outside the mask ``needed``
-        may hold any finite value."""
+        """Returns the ``[E]`` scores of the pairs in ``index``."""
+        query = Query(index[0], False, edge_type, time)
+        return self.scores(query, index[1, :, None])[:, 0]
+
+    def scores(self, query: Query, nodes: Tensor) -> Tensor:
+        """Returns the scores of each query's ``[Q, C]`` candidates."""
+        each = query.each(nodes)[0]
+        found = self.listed(query.pairs(nodes), each.edge_type, each.time)
+        return found.view(nodes.shape)
+
+    def rows(self, query: Query, needed: Tensor) -> Tensor:
+        """Returns the ``[Q, M]`` scores of all candidates. Entries outside the
+        mask ``needed`` may hold any finite value."""
+        raise NotImplementedError
+
+    def check_logits(self) -> None:
+        """Raises if the scores so far cannot be logits."""
 
 
 def resolve(decoder: Any) -> Any:
@@ -68,7 +110,7 @@ def open_scores(
         return CallableScores(decoder, z, device)
     if isinstance(decoder, RelationalDecoder):
         return _RelationScores(decoder, z)
-    return _FactorScores(as_factor_decoder(decoder), z, batch)
+    return FactorScores(as_factor_decoder(decoder), z, batch)
 
 
 def _in_float64(decoder: Any, z: Any) -> tuple[Any, Tensor, Tensor | None]:
@@ -82,40 +124,40 @@ def _in_float64(decoder: Any, z: Any) -> tuple[Any, Tensor, Tensor | None]:
     return twin, convert(src), None if dst is None else convert(dst)
 
 
-class _FactorScores:
+class FactorScores(Scores):
+    """The scores of a decoder that has factors."""
+
     def __init__(self, decoder: Any, z: Any, batch: Any) -> None:
         decoder, src, dst = _in_float64(decoder, z)
         self.factors = decoder.pair_factors(src, dst, batch)
         self.sides, self.backend = multiply_out(self.factors), decoder.backend
 
-    def listed(self, index: Tensor, condition: Tensor | None) -> Tensor:
+    def listed(self, index: Tensor, *_: Any) -> Tensor:
         index = index.to(self.sides[0].device)
         return score_edges(self.factors, index, self.backend)
 
-    def rows(self, nodes: Tensor, transpose: bool, *_: Any) -> Tensor:
-        own, other = self.sides[:: -1 if transpose else 1]
-        return own[nodes.to(own.device)] @ other.T
+    def rows(self, query: Query, needed: Tensor) -> Tensor:
+        own = self.sides[query.reverse]
+        return own[query.node.to(own.device)] @ self.sides[not query.reverse].T
 
 
-class _RelationScores:
+class _RelationScores(Scores):
     def __init__(self, decoder: Any, z: Any) -> None:
         self.decoder, self.src, self.dst = _in_float64(decoder, z)
         self.ends = self.src, self.src if self.dst is None else self.dst
         self.columns = [self.decoder.candidate_factors(x) for x in self.ends]
 
-    def listed(self, index: Tensor, condition: Any) -> Tensor:
-        triples = torch.cat([index, condition[None]]).to(self.src.device)
+    def listed(self, index: Tensor, edge_type: Any, time: Any) -> Tensor:
+        triples = torch.cat([index, edge_type[None]]).to(self.src.device)
         args = self.src, self.dst, triples, self.decoder.backend
         return self.decoder.triple_logits(*args)
 
-    def rows(
-        self, nodes: Tensor, transpose: bool, condition: Any, needed: Tensor
-    ) -> Tensor:
-        own, device = self.ends[transpose], self.src.device
-        args = own[nodes.to(device)], condition.to(device), transpose
-        return (
-            self.decoder.query_factors(*args) @ self.columns[not transpose].T
-        )
+    def rows(self, query: Query, needed: Tensor) -> Tensor:
+        assert query.edge_type is not None
+        own = self.ends[query.reverse][query.node.to(self.src.device)]
+        types = query.edge_type.to(own.device)
+        left = self.decoder.query_factors(own, types, query.reverse)
+        return left @ self.columns[not query.reverse].T
 
 
 def parameter_names(decoder: Any) -> list[str]:
@@ -149,7 +191,7 @@ class Call:
         return out.reshape(-1)
 
 
-class CallableScores:
+class CallableScores(Scores):
     """The scores of a callable whose factors are unknown."""
 
     def __init__(
@@ -163,16 +205,12 @@ class CallableScores:
         self._tied = dict.fromkeys(_SQUASHED, False)
         self._has_fractions = False
 
-    def _scores(self, index: Tensor, condition: Tensor | None) -> Tensor:
+    def _scores(self, index: Tensor, types: Tensor | None) -> Tensor:
         found = []
         for first in range(0, index.size(1), _CHUNK):
             part = slice(first, first + _CHUNK)
-            types = (
-                None if condition is None else condition[part].to(self.home)
-            )
-            found.append(
-                self.call(self.z, index[:, part].to(self.home), types)
-            )
+            own = None if types is None else types[part].to(self.home)
+            found.append(self.call(self.z, index[:, part].to(self.home), own))
         scores = torch.cat(found) if found else index.new_empty(0)
         if scores.isnan().any():
             raise ValueError(
@@ -212,22 +250,14 @@ class CallableScores:
                     f'true similarity'
                 )
 
-    def listed(self, index: Tensor, condition: Tensor | None) -> Tensor:
-        return self._watch(self._scores(index, condition), index, 0 * index[0])
+    def listed(self, index: Tensor, edge_type: Any, time: Any) -> Tensor:
+        return self._watch(self._scores(index, edge_type), index, 0 * index[0])
 
-    def rows(
-        self,
-        nodes: Tensor,
-        transpose: bool,
-        condition: Tensor | None,
-        needed: Tensor,
-    ) -> Tensor:
-        query, other = needed.nonzero().T
-        index = torch.stack([nodes[query], other][:: -1 if transpose else 1])
-        types = (
-            None if condition is None else condition.to(query.device)[query]
-        )
-        scores = self._watch(self._scores(index, types), index, query)
+    def rows(self, query: Query, needed: Tensor) -> Tensor:
+        row, other = needed.nonzero().T
+        each = query.select(row)
+        index = each.pairs(other[:, None])
+        scores = self._watch(self._scores(index, each.edge_type), index, row)
         return scores.new_zeros(needed.shape).masked_scatter_(needed, scores)
 
 

@@ -105,23 +105,25 @@ def admit(
     )
     if context is not None and not training:
         _check_split(split._replace(links=whole), name, seen.repeats, kind)
-    if seen.graph is not None:
-        _check_events(whole, name, seen, kind)
+    models = [x for x in (seen, *seen.others) if x.graph is not None]
+    for model in models:
+        _check_events(whole, name, model, kind)
     for edges in known:
         skip('known', are_edges(links, edges, kind.undirected, kind.typed))
     links = links.select(kept)
 
     in_time = links.time is not None and seen.fit is not None
-    if seen.graph is not None and not (in_time or seen.repeats):
-        undirected = seen.graph.directed is False
-        leaked = are_edges(links, seen.graph, undirected, kind.typed)
+    for model in [] if in_time or seen.repeats else models:
+        assert model.graph is not None
+        undirected = model.graph.directed is False
+        leaked = are_edges(links, model.graph, undirected, kind.typed)
         remedy = 'give it the training edges alone'
         if undirected and not (kind.typed or kind.bipartite):
             remedy += (
                 f", and {_SPLIT_IN_PAIRS}, or pass 'directed=True' for a "
                 f'directed one'
             )
-        _refuse(links, leaked, name, f'the graph of {seen.owner}', remedy)
+        _refuse(links, leaked, name, f'the graph of {model.owner}', remedy)
     timed = seen.graph is not None and seen.graph.time is not None
     if not (training or split.is_batch or timed or seen.repeats):
         graphs = [x for x in (seen.graph, context) if x is not None]

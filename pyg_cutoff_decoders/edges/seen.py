@@ -37,10 +37,36 @@ class Seen(NamedTuple):
     repeats: bool = False
     #: Its fit, if it answers each query at the query's own time.
     fit: TimedFit | None = None
+    #: What the models that are added to it have seen.
+    others: tuple['Seen', ...] = ()
+
+    def beside(self, other: 'Seen') -> 'Seen':
+        """Returns what the sum of two models has seen. If one of them reads
+        times or predicts repeats, so does the sum."""
+        first, second = sorted(
+            [self, other], key=lambda x: (x.fit is None, not x.repeats)
+        )
+        rest = *first.others, second._replace(others=()), *second.others
+        return first._replace(others=rest)
+
+    def check_time(self, time: object) -> None:
+        """Raises if a ``time`` was given that the model cannot read."""
+        if time is not None and self.fit is None:
+            raise TypeError(
+                "'time' was given, but this decoder's scores do not change "
+                "with time; use 'HistoryDecoder' on a graph with times, or "
+                'leave it out'
+            )
+        if self.graph is not None:
+            self.graph.check_times(time, 'time')
 
     def known(self, timed: bool = False) -> list[EdgeSet | Earlier]:
         """Returns the edges that a ranking leaves out, for queries that may be
         ``timed``. With repeats, these are the dislikes alone."""
+        others = [] if self.repeats else self.others
+        return [x for seen in (self, *others) for x in seen._known(timed)]
+
+    def _known(self, timed: bool) -> list[EdgeSet | Earlier]:
         graph = self.graph
         if graph is None or (self.repeats and graph.edge_weight is None):
             return []

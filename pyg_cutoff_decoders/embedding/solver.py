@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from ..edges.keys import encode, union
-from ..ops.lbfgs import minimize
 from ..ops.scan import Scan
 from . import guesses
+from .lbfgs import minimize
 from .problem import Point, Problem
 
 # The hinge asks each pair for a margin of 1. Non-edges above this are watched.

@@ -16,7 +16,9 @@ def reader_for(decoder: Any, z: Any = None) -> Reader:
     """Returns a reader that knows the decoder's own graph and relation."""
     decoder, own = uncompiled(decoder), None
     if holds_graph(decoder):
-        decoder, own = decoder.decoder, decoder.graph
+        own = decoder.graph
+    while holds_graph(decoder):
+        decoder = decoder.decoder
     relation = decoder.r if isinstance(decoder, Relation) else None
     return Reader(own, relation, z, isinstance(decoder, RelationalDecoder))
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..decoders.holder import holds_graph
 from ..decoders.relational import MAX_RELATIONS
-from ..decoders.scores import CallableScores, Scores
+from ..decoders.scores import CallableScores, Query, Scores
 from ..edges.edge_set import EdgeSet
 from ..inputs.devices import device_of
 from ..kernels.pairs import Pairs, pointers
@@ -65,8 +65,7 @@ class DenseMatrix:
     def result(self, x: Tensor) -> Tensor:
         """Returns ``x`` where ``z`` is. It ends a call, so it is here that
         all of a callable's scores are known to be logits."""
-        if isinstance(self.source, CallableScores):
-            self.source.check_logits()
+        self.source.check_logits()
         x = x.to(self.dtype) if x.is_floating_point() else x
         return x.to(self.space.home)
 
@@ -74,8 +73,9 @@ class DenseMatrix:
     def scores(self, space: PairSpace, links: Tensor) -> Tensor:
         """Returns the scores of listed pairs."""
         index = space.ids(links[:2]).to(space.device)
-        condition = space.conditions(links[2]) if len(links) > 2 else None
-        return _comparable(self.source.listed(index, condition))
+        conditions = space.conditions(links[2] if len(links) > 2 else None)
+        found = self.source.listed(index, *conditions)
+        return _comparable(found.to(space.device))
 
     def _bands(
         self, queries: Queries, pairs: Pairs, among: Tensor | None
@@ -93,16 +93,24 @@ class DenseMatrix:
                 yield part, live if allowed is None else live & allowed
                 advance(live.numel())
 
+    @staticmethod
+    def query(queries: Queries, part: slice) -> Query:
+        """Returns some queries in the indices of the decoder."""
+        space, row = queries.space, queries.relation
+        conditions = space.conditions(None if row is None else row[part])
+        return Query(
+            space.src.ids(queries.node[part]), space.is_reversed, *conditions
+        )
+
     @torch.no_grad()
     def _rows(self, queries: Queries, part: slice, needed: Tensor) -> Tensor:
-        space, condition = queries.space, None
-        if queries.relation is not None:
-            condition = space.conditions(queries.relation[part])
-        nodes, order = space.src.ids(queries.node[part]), space.dst.order
-        if order is not None:
-            needed = needed[:, space.dst.inverse]
-        x = self.source.rows(nodes, space.is_reversed, condition, needed)
-        return _comparable(x if order is None else x[:, order])
+        others = queries.space.dst
+        if others.order is not None:
+            needed = needed[:, others.inverse]
+        x = self.source.rows(self.query(queries, part), needed).to(
+            needed.device
+        )
+        return _comparable(x if others.order is None else x[:, others.order])
 
     def top(
         self, queries: Queries, pairs: Pairs, among: Tensor | None, k: int

@@ -11,9 +11,8 @@ from ..decoders.scores import parameter_names, resolve
 from ..decoders.stock import has_factors
 from ..edges.edge_set import EdgeSet
 from ..edges.held_out import HeldOut, LinkKind, admit
-from ..edges.seen import Earlier, Seen
+from ..edges.seen import Earlier
 from ..edges.splits import Reader
-from ..inputs.indices import read_times
 from ..pairs.space import PairSpace, refuse_types
 from .arguments import reader_for
 from .dense_matrix import DenseMatrix
@@ -30,17 +29,6 @@ class Ranker(NamedTuple):
     space: PairSpace
     exclude: Sequence[EdgeSet | Earlier]
 
-    def at_times(
-        self, time: Any, count: int
-    ) -> tuple['Ranker', Tensor | None]:
-        """Returns the ranker for ``count`` queries at a ``time`` each, and the
-        third row that stands for those. Without times nothing changes."""
-        if time is None:
-            return self, None
-        time = read_times(time, 'time', count, self.space.device)
-        space, row = self.space.at_times(time)
-        return self._replace(space=space), row
-
     @property
     def kind(self) -> LinkKind:
         """How the decoder reads a link."""
@@ -51,15 +39,17 @@ class Ranker(NamedTuple):
         )
 
     def links(self, *graphs: tuple[EdgeSet, str]) -> tuple['Ranker', Tensor]:
-        """Returns :meth:`at_times` for the times that the named ``graphs`` may
-        have, and all of their links as positions."""
+        """Returns the ranker for the times that the named ``graphs`` may have,
+        and all of their links as positions."""
         links = torch.cat([self.space.links(*x) for x in graphs], dim=1)
         times = [
             x.time.to(links.device) for x, _ in graphs if x.time is not None
         ]
-        time = torch.cat(times) if times else None
-        ranker, row = self.at_times(time, links.size(1))
-        return ranker, links if row is None else torch.cat([links, row[None]])
+        if not times:
+            return self, links
+        types = links[2] if self.space.has_types else None
+        space, row = self.space.at_times(torch.cat(times), types)
+        return self._replace(space=space), torch.cat([links[:2], row[None]])
 
 
 def open_ranked_matrix(
@@ -80,14 +70,6 @@ def open_ranked_matrix(
     return ExactMatrix(
         open_matrix(decoder, z, batch, backend, graphs), progress
     )
-
-
-def _check_time(seen: Seen, time: Any) -> None:
-    if time is not None and seen.fit is None:
-        raise TypeError(
-            "'time' was given, but this decoder's scores do not change with "
-            "time; use 'HistoryDecoder', or leave it out"
-        )
 
 
 def left_out(
@@ -111,9 +93,7 @@ def open_suggestions(
     """Reads the arguments of a function that suggests new links."""
     decoder = resolve(decoder)
     seen = seen_by(decoder)
-    _check_time(seen, time)
-    if seen.graph is not None:
-        seen.graph.check_times(time, 'time')
+    seen.check_time(time)
     reader = reader_for(decoder, z)
     more = reader.several(exclude, 'exclude', labelled=False)
     graphs = left_out(seen.known(time is not None), more, exclude)
@@ -150,7 +130,7 @@ def open_held_out(
     """
     decoder, name = resolve(decoder), 'edge_index'
     seen = seen_by(decoder)
-    _check_time(seen, time)
+    seen.check_time(time)
     reader = reader_for(decoder, z)
     split = reader.labelled(graph, name, edge_type=edge_type, time=time)
     links = split.links

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..edges.keys import contains, union
 from ..inputs.checks import check_count
-from ..inputs.indices import read_nodes, read_subset
+from ..inputs.indices import read_nodes, read_subset, read_times
 from ..pairs.queries import Queries, by_side, check_side
 from ..pairs.space import PairSpace, refuse_types
 from .ranker import Ranker, open_held_out, open_suggestions
@@ -105,10 +105,8 @@ def best_links(
     else:
         refuse_types(edge_type)
     if time is not None:
-        ranker, condition = ranker._replace(space=space).at_times(
-            time, len(rows)
-        )
-        space = ranker.space
+        time = read_times(time, 'time', len(rows), space.device)
+        space, condition = space.at_times(time, condition)
     queries = Queries(
         space, rows, None if condition is None else condition[order]
     )
@@ -207,6 +205,7 @@ def rank_sides(
         row, column = space.split(held)
         places = ranker.matrix.places(queries, pairs, among, row, column)
         inside = (pairs.start[row] <= column) & (column < pairs.stop[row])
+        inside &= places[0] > -torch.inf  # Such a pair is in no list.
         if among is not None:
             inside &= contains(among, column)
         asked = queries.key(owner, view[1])

@@ -76,21 +76,24 @@ class Queries:
             return self._earlier(graph.events, name)
         space, mirror = self.space, self.space.mirrors(graph)
 
-        def build() -> tuple[Tensor, bool]:
+        def build() -> tuple[Tensor, int]:
             typed = space.has_types and graph.edge_type is not None
             plain = not (typed or space.is_reversed and not mirror)
             if plain and space.is_prepared(graph):
                 if graph.shape[1] == space.m:  # Its own keys serve.
                     space.checked(graph, name)
-                    return graph.pair_keys(mirror).to(space.device), False
-            return _by_row(space, space.typed(graph, name), mirror)
+                    return graph.pair_keys(mirror).to(space.device), 0
+            return _by_row(
+                space, space.typed(graph, name), mirror, space.num_types
+            )
 
         return self._find(*space.prepared('rows', [graph], build))
 
     def _earlier(self, events: EdgeSet, name: str) -> Tensor:
         space, time, weight = self.space, events.time, events.edge_weight
         assert time is not None and weight is not None
-        assert space.times is not None
+        now = space.conditions(self.relation)[1]
+        assert now is not None
         links = space.listed(events, name)
         if space.mirrors(events):
             links = torch.cat([links, turn(links)], dim=1)
@@ -101,7 +104,7 @@ class Queries:
         )
         at = order[at]
         event = at % max(1, len(events))
-        earlier = time.to(at.device)[event] < space.times[self.relation][query]
+        earlier = time.to(at.device)[event] < now[query]
         keys = self.key(query, links[1, at])[earlier]
         keys, pair = keys.unique(return_inverse=True)
         weight = weight.to(at.device)[event[earlier]]
@@ -110,13 +113,16 @@ class Queries:
 
     def among(self, links: Tensor) -> Tensor:
         """Returns :meth:`joined`, for links that are positions already."""
-        return self._find(*_by_row(self.space, links, self.space.undirected))
+        space = self.space
+        return self._find(
+            *_by_row(space, links, space.undirected, space.relations)
+        )
 
-    def _find(self, keys: Tensor, typed: bool) -> Tensor:
+    def _find(self, keys: Tensor, count: int) -> Tensor:
         rows, m = self.node, self.space.m
-        if typed:
+        if count:
             assert self.relation is not None
-            rows = encode(rows, self.relation, self.space.relations)
+            rows = encode(rows, self.relation % count, count)
         ends = (
             torch.searchsorted(keys, encode(rows + k, 0, m)) for k in (0, 1)
         )
@@ -138,14 +144,16 @@ class Queries:
 
 
 def _by_row(
-    space: PairSpace, links: Tensor, mirror: bool
-) -> tuple[Tensor, bool]:
+    space: PairSpace, links: Tensor, mirror: bool, count: int
+) -> tuple[Tensor, int]:
+    """Returns the keys of ``links``, whose third row has ``count`` values. It
+    also returns that count, or 0 if there is no third row."""
     if mirror:
         links = torch.cat([links, turn(links)], dim=1)
-    typed, rows = len(links) == 3, links[0]
-    if typed:
-        rows = encode(rows, links[2], space.relations)
-    return union(encode(rows, links[1], space.m)), typed
+    if len(links) == 2:
+        return union(encode(links[0], links[1], space.m)), 0
+    rows = encode(links[0], links[2], count)
+    return union(encode(rows, links[1], space.m)), count
 
 
 def turn(links: Tensor) -> Tensor:

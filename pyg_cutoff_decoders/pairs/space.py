@@ -83,7 +83,10 @@ class PairSpace:
         self.bipartite, self.batched = dst is not None, batch is not None
         #: Whether an edge stands for its reverse too.
         self.undirected = self.unordered
-        self.relations, self.is_reversed = relations, False
+        self.num_types = relations
+        #: How many values the third row of a link can have.
+        self.relations = relations
+        self.is_reversed = False
         self.has_loops = self.bipartite or relations > 0
         #: The distinct times of the queries, if the third row numbers those.
         self.times: Tensor | None = None
@@ -114,7 +117,7 @@ class PairSpace:
 
     @property
     def has_types(self) -> bool:
-        return self.relations > 0 and self.times is None
+        return self.num_types > 0
 
     def _count_graphs(self) -> int:
         lasts = torch.cat([self.src.graph[-1:], self.dst.graph[-1:]])
@@ -175,17 +178,29 @@ class PairSpace:
         other.unordered &= other.undirected
         return other
 
-    def at_times(self, time: Tensor) -> tuple['PairSpace', Tensor]:
-        """Returns a space with a query for each node and distinct ``time``,
-        and the third row that stands for each of those times."""
+    def at_times(
+        self, time: Tensor, types: Tensor | None
+    ) -> tuple['PairSpace', Tensor]:
+        """Returns a space with a query for each node, relation and distinct
+        ``time``. Its third row numbers the last two together, and is returned
+        for these times and ``types``."""
         other = copy.copy(self)
         other.times, row = time.to(self.device).unique(return_inverse=True)
-        other.relations, other.unordered = max(1, len(other.times)), False
-        return other, row
+        other.relations = max(1, len(other.times)) * max(1, self.num_types)
+        other.unordered = False
+        return other, row if types is None else encode(
+            row, types, self.num_types
+        )
 
-    def conditions(self, row: Tensor) -> Tensor:
-        """Returns the types or the times that a third row stands for."""
-        return (row if self.times is None else self.times[row]).to(self.home)
+    def conditions(
+        self, row: Tensor | None
+    ) -> tuple[Tensor | None, Tensor | None]:
+        """Returns the types and the times that a third row stands for."""
+        if row is None:
+            return None, None
+        instant, types = decode(row, max(1, self.num_types))
+        time = None if self.times is None else self.times[instant]
+        return types if self.has_types else None, time
 
     def is_prepared(self, graph: Any) -> bool:
         keeps = isinstance(graph, EdgeSet) and graph.is_prepared
@@ -201,7 +216,7 @@ class PairSpace:
             return build()
         kind = (
             (self.unordered, self.undirected, self.bipartite),
-            (self.has_types and self.relations, self.is_reversed),
+            (self.num_types, self.is_reversed),
         )
         key = what, kind, self.src.size, self.dst.size, self.device
         # A set that held itself would wait for the garbage collector.
@@ -250,7 +265,7 @@ class PairSpace:
     def types(self, edge_type: Any, name: str, count: int) -> Tensor:
         """Returns the relation of each of ``count`` links or queries."""
         types = read_types(edge_type, name, count, self.home)
-        check_range(types, name, self.relations, noun='relations')
+        check_range(types, name, self.num_types, noun='relations')
         return types.to(self.device)
 
     def typed(self, graph: EdgeSet, name: str) -> Tensor:
@@ -342,6 +357,7 @@ class PairSpace:
             [names.index(x) for x in kind[::step]] for kind in self._edge_types
         ]
         if self.has_types and relation is not None:
+            relation = relation % self.num_types
             check_range(relation, 'edge_type', len(ends), noun='relations')
             return rows.new_tensor([b for _, b in ends])[relation]
         found = [{b for a, b in ends if a == k} for k in range(len(names))]
@@ -354,10 +370,10 @@ class PairSpace:
         """Returns :meth:`columns`, narrowed to each row's ``node_type``."""
         if node_type is None:
             return self.columns(rows)
-        size, ranges = self.m, [*self.node_types.values(), range(self.m)]
-        bounds = rows.new_tensor([[x.start, x.stop] for x in ranges])[
-            node_type
-        ]
+        size = self.m
+        ranges = [*self.node_types.values(), range(size)]
+        bounds = rows.new_tensor([[x.start, x.stop] for x in ranges])
+        bounds = bounds[node_type]
         ids = self.dst.ids(torch.arange(self.dst.size, device=self.device))
         start, stop = torch.searchsorted(
             encode(self.dst.graph, ids, size),

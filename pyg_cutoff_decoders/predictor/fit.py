@@ -1,26 +1,26 @@
 """From a graph to a predictor, in one call."""
 
-import contextlib
-from collections.abc import Callable, Iterator
-from time import monotonic
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
-from tqdm.auto import tqdm
 
-from ..decoders.rules import RuleDecoder
+from ..decoders.holder import seen_by
+from ..decoders.scores import resolve
 from ..edges.containers import is_table, node_features
 from ..edges.edge_set import EdgeSet
 from ..edges.held_out import LinkKind, admit
 from ..edges.labels import find
 from ..edges.seen import Seen
 from ..edges.table import ROLES
+from ..evidence.fit import fitting
+from ..evidence.neighbours.scaling import FeatureMap
+from ..evidence.scorer import Scorer
+from ..functional.ranker import open_ranked_matrix
 from ..inputs.checks import check_count, check_number
-from . import contenders, timed
-from .features import FeatureMap, read_features, with_nodes_of
-from .model import Model, backend_for
+from .clock import time_limited
+from .features import read_features, with_nodes_of
+from .plan import make_plan
 from .predictor import LinkPredictor
 from .reading import (
     CPU,
@@ -30,22 +30,9 @@ from .reading import (
     read_links,
     with_attributes,
 )
-from .scale import Pairs, Scale, unknown_pairs
-from .selection import Trial, choose, hold_back, report
 from .state import State
-from .training import Sides
-from .typed import contend as contend_typed
-
-
-def contend(trial: Trial) -> None:
-    """Offers the contenders that suit the graph."""
-    if trial.graph.edge_type is not None:
-        contend_typed(trial)
-    elif timed.has_history(trial):
-        timed.contend(trial)
-    else:
-        contenders.counts(trial)
-        contenders.encoders(trial)
+from .training import Sides, Training
+from .wrapping import constant, takes_types
 
 
 @torch.compiler.disable
@@ -64,6 +51,8 @@ def fit_links(
     repeats: bool = False,
     num_new_links: float | None = None,
     val_edge_index: Any = None,
+    decoder: Any = None,
+    z: Any = None,
     time_limit: float = 60.0,
     seed: int = 0,
     device: Any = None,
@@ -72,20 +61,24 @@ def fit_links(
     r"""Learns to suggest new links for a graph or a table, with nothing to
     tune.
 
-    It holds back some links, which are the latest if they have times. It tries
-    heuristics, fitted counts and a few encoders, and keeps the model that
-    ranks those links highest. Then it puts them back. At the time limit, or on
-    Ctrl-C, it returns the best so far. See :doc:`/recommending`.
+    It fits one model on all that it is given: short paths, alike nodes, the
+    spectrum, and any features, times, weights and types. The model learns to
+    find links that are hidden from it, which are the latest if they have
+    times. The same input, seed and number of threads give the same predictor.
+    See :doc:`/recommending`.
 
     Args:
         graph (pandas.DataFrame, torch.Tensor, Data or networkx.Graph): A table
             with a row for each link, or a graph in any
             :doc:`form </conventions>`. NetworkX nodes may have any labels.
         x (torch.Tensor or pandas.DataFrame, optional): Dense or sparse
-            features with a row for each node, in the order of the labels, or
-            a table that is indexed by them. Beside a table of links it must be
-            a table. On a bipartite graph it is a pair, in which one may be
-            :obj:`None`. (default: those of a PyG :obj:`graph`)
+            features with a row for each node, or a table that is indexed by
+            the labels. If a NetworkX graph has the nodes 0 to N - 1, those are
+            the rows. Otherwise the rows follow the order in which it lists its
+            nodes. Beside other integers that are listed out of order, or a
+            table of links, it must be a table. On a bipartite graph it is a
+            pair, in which one may be :obj:`None`.
+            (default: those of a PyG :obj:`graph`)
         source (str, optional): A table's column of sources. This and the next
             four are as in :meth:`EdgeSet.from_table`. (default: :obj:`None`)
         target (str, optional): Its column of destinations.
@@ -111,20 +104,30 @@ def fit_links(
             (default: a tenth of the graph's)
         val_edge_index (torch.Tensor or pandas.DataFrame, optional): Links
             outside the graph to validate on, or a split that is labelled with
-            them. They are never an input, and never suggested.
+            them. They choose settings and fit no weight, except that of the
+            :obj:`decoder`. They are never suggested.
             (default: some of the graph's)
-        time_limit (float, optional): The seconds to spend at most. Reading the
-            graph and fitting one heuristic cannot be cut short.
-            (default: :obj:`60.0`)
+        decoder (FactorDecoder or callable, optional): Your own model, which
+            was trained on :obj:`graph`. Its logit is added, and
+            :attr:`~LinkPredictor.validation` says what that earns. It needs
+            :obj:`val_edge_index`. (default: :obj:`None`)
+        z (torch.Tensor, optional): Its embeddings. (default: :obj:`None`)
+        time_limit (float, optional): The work is planned to take a third of
+            these seconds on two cores, or less if more would gain nothing. If
+            the limit is reached all the same, or on Ctrl-C, the call warns and
+            returns what it has fitted. Reading the graph and compiling kernels
+            do not count. (default: :obj:`60.0`)
         seed (int, optional): The seed of all draws. Torch's own generator is
             left alone. (default: :obj:`0`)
-        device (torch.device or str, optional): Where to train and answer.
-            (default: that of the graph or of :obj:`x`)
+        device (torch.device or str, optional): Where to answer. The fit runs
+            on the CPU. (default: that of the graph or of :obj:`x`)
         progress (bool, optional): Shows what is going on.
             (default: in a terminal or a notebook)
     """
-    began, limit = monotonic(), check_number(time_limit, 'time_limit', 0)
-    rng = torch.Generator(CPU).manual_seed(check_count(seed, 'seed', 0, 2**63))
+    time_limit = check_number(time_limit, 'time_limit', 0)
+    generator = torch.Generator(CPU).manual_seed(
+        check_count(seed, 'seed', 0, 2**63)
+    )
     if repeats not in (True, False):
         raise TypeError(f"'repeats' must be True or False (got {repeats!r})")
     if num_new_links is not None:
@@ -132,7 +135,7 @@ def fit_links(
     columns = dict(
         zip(ROLES, (source, target, relation, weight, time), strict=True)
     )
-    with torch.inference_mode(False), torch.enable_grad():
+    with fitting():
         whole, home = read_graph(
             graph, columns, num_nodes, directed, bipartite
         )
@@ -153,34 +156,28 @@ def fit_links(
                 "'graph' must have an edge between two nodes, to learn from "
                 '(got none)'
             )
-        sides, known = _scaled(x, whole, is_table(graph)), whole
-        if val_edge_index is None:
-            splits = hold_back(whole, repeats, rng)
-        else:
-            splits = [
-                (whole, _read_validation(val_edge_index, whole, repeats))
-            ]
-            known = joined(whole, splits[0][1], repeats)
-        with (
-            torch.autocast(like.device.type, enabled=False),
-            _progress(progress) as show,
-        ):
-            trials = [
-                Trial(*split, repeats, sides, like.device, rng, show)
-                for split in splits
-                if len(split[0].without_dislikes(False, typed)) > 0
-            ]
-            trials = [trial for trial in trials if len(trial.held) > 0]
-            # Putting the links back takes about as long as reading them did.
-            trials = _run(trials, began + limit - (monotonic() - began))
-            name, model = _winner(trials, whole)
-            state = State(whole, known, model, like, repeats)
-            expected = float(num_new_links or count / 10)
-            scale = _fit_scale(state, trials, name, expected, rng)
-    validation = report(trials)
-    if name in validation:
-        validation = {'chosen': validation[name]} | validation
-    return LinkPredictor.of(state.with_scale(scale), name, validation)
+        sides = _scaled(x, whole, is_table(graph))
+        own = _read_decoder(decoder, z, val_edge_index, whole)
+        given = None
+        known = whole
+        if val_edge_index is not None:
+            seen = Seen(whole, "'fit_links'", repeats)
+            given = _read_validation(
+                val_edge_index,
+                seen.beside(
+                    seen_by(decoder)._replace(fit=None, repeats=False)
+                ),
+            )
+            known = joined(whole, given, repeats)
+
+        plan = make_plan(whole, count, any(sides), repeats, time_limit)
+        training = Training(whole, plan, repeats, generator)
+        with time_limited(time_limit, progress) as begin:
+            training.run(sides, given, own, begin)
+        scale = training.scale(float(num_new_links or count / 10))
+        model = training.model(training.scorer)
+        state = State(whole, known, model, like, repeats, scale)
+        return LinkPredictor.of(state, training.name, training.validation)
 
 
 def _home(x: Any, device: torch.device) -> torch.device:
@@ -190,16 +187,43 @@ def _home(x: Any, device: torch.device) -> torch.device:
 
 
 def _scaled(x: Any, graph: EdgeSet, by_label: bool) -> Sides:
-    sides: Sides = []
-    for rows in read_features(x, graph, by_label):
-        if rows is None or (scaling := FeatureMap.fit(rows)).is_empty:
-            sides.append(None)
-        else:
-            sides.append((scaling, scaling.apply(rows)))
-    return sides
+    sides = read_features(x, graph, by_label)
+    scaled = (rows and (rows, FeatureMap.fit(rows)) for rows in sides)
+    return [side if side and not side[1].is_empty else None for side in scaled]
 
 
-def _read_validation(given: Any, graph: EdgeSet, repeats: bool) -> EdgeSet:
+def _read_decoder(
+    decoder: Any, z: Any, validation: Any, graph: EdgeSet
+) -> Scorer | None:
+    if decoder is None:
+        if z is not None:
+            raise TypeError(
+                "'z' was given without a 'decoder'; pass both, or pass it "
+                "as 'x'"
+            )
+        return None
+    if validation is None:
+        raise TypeError(
+            "'decoder' needs 'val_edge_index' (got none), as it has seen the "
+            "links of 'graph'; pass links that it was not trained on"
+        )
+    decoder = resolve(decoder)
+    typed = takes_types(decoder, [graph])
+    space = open_ranked_matrix(decoder, z, None, 'auto', [graph], typed).space
+    if (rows := (space.src.size, space.dst.size)) != graph.shape:
+        raise ValueError(
+            f"'z' must have a row for each of the graph's {graph.num_nodes} "
+            f'nodes (got {rows if graph.bipartite else rows[0]}); pass '
+            f"'num_nodes'"
+        )
+    if space.has_types:
+        space.links(graph.select(slice(1)).owned('graph', space.home), 'graph')
+    return constant(decoder, z, graph, space.has_types, space.home)
+
+
+def _read_validation(given: Any, seen: Seen) -> EdgeSet:
+    graph, _, repeats, *_ = seen
+    assert graph is not None
     name, typed = 'val_edge_index', graph.edge_type is not None
     split = read_links(given, graph, name, ('weight', 'time'))
     State.refuse_new_nodes(split.links, graph, name)
@@ -211,77 +235,8 @@ def _read_validation(given: Any, graph: EdgeSet, repeats: bool) -> EdgeSet:
     admit(
         split._replace(links=links.replace(time=split.links.time)),
         name,
-        Seen(graph, "'fit_links'", repeats),
+        seen,
         LinkKind.of(graph, typed),
         known=known,
     )
     return in_order(links, repeats)  # Its dislikes are never suggested either.
-
-
-@contextlib.contextmanager
-def _progress(wanted: bool | None) -> Iterator[Callable[[str], None]]:
-    hide = None if wanted is None else not wanted  # None asks the terminal.
-    with tqdm(bar_format='{desc} [{elapsed}]', disable=hide) as bar:
-        yield bar.set_description_str
-
-
-def _run(trials: list[Trial], deadline: float) -> list[Trial]:
-    """Gives each trial its share of the time. Returns those that finished, or
-    else the first."""
-    done = 0
-    with contextlib.suppress(KeyboardInterrupt):
-        for trial in trials:
-            left = deadline - monotonic()
-            if done > 0 and left < 0:
-                break
-            trial.deadline = deadline - left + left / (len(trials) - done)
-            contend(trial)
-            done += 1
-    return trials[: max(1, done)]
-
-
-def _winner(trials: list[Trial], whole: EdgeSet) -> tuple[str, Model]:
-    """Returns the best contender, with the held-back links put back."""
-    if (name := choose(trials)) is not None:
-        model, graph = trials[0].models[name], trials[0].graph
-        if name == 'paths' and len(trials) > 1:  # Every link counts here.
-            return name, contenders.small_paths(whole)
-        return name, model if graph is whole else model.on(whole, graph)
-    if whole.edge_type is not None:
-        return 'rules', Model(RuleDecoder.fitted_within(0, whole))
-    name = 'three_paths' if whole.bipartite else 'resource_allocation'
-    return name, contenders.heuristic(whole, name, backend_for(whole))
-
-
-def _fit_scale(
-    state: State,
-    trials: list[Trial],
-    name: str,
-    expected: float,
-    rng: torch.Generator,
-) -> Scale:
-    """Fits the map's shape on the held-back links, and then its level on the
-    whole graph."""
-    expected *= 1 + state.ranker.space.undirected  # Each end asks for a link.
-    trials = [trial for trial in trials if name in trial.models]
-    sources = min([1024] + [max(16, trial.sources // 2) for trial in trials])
-    final = unknown_pairs(state.ranker, state.graph, sources, rng)
-    links, samples = [np.empty(0)], []
-    for trial in trials:
-        # The whole graph lacks the next links of a stream, as the trial's
-        # graph does. Links that were held back at random it does not lack.
-        held = [trial.links] if trial.span is None else []
-        ranker = trial.models[name].ranker(trial.graph, [trial.known, *held])
-        asked = trial.queries(trial.links)
-        asked = asked.select(
-            slice(None, None, 1 + len(asked) // (16 * sources))
-        )
-        positions = ranker.space.links(asked, 'links')
-        links.append(
-            ranker.matrix.scores(ranker.space, positions).cpu().numpy()
-        )
-        found = unknown_pairs(ranker, trial.graph, sources, rng)
-        samples.append(Pairs(found.score, found.weight / len(trials)))
-    pairs = Pairs(*map(np.concatenate, zip(*samples or [final], strict=True)))
-    scale = Scale.fit(np.concatenate(links), pairs, expected)
-    return scale.adding_up_to(expected, final)

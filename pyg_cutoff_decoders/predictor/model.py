@@ -1,53 +1,33 @@
-"""A decoder with its embeddings, which can move to a larger graph."""
+"""A scorer, and the three ways in which a predictor ranks by it."""
 
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ..decoders.base import FactorDecoder
-from ..decoders.cutoff import CutoffDecoder
-from ..decoders.replica import snapshot
-from ..decoders.term import TermDecoder
 from ..edges.edge_set import EdgeSet
-from ..functional.ranker import Ranker, open_ranked_matrix
-from ..inputs.embeddings import Embedding
+from ..edges.keys import contains, encode
+from ..evidence.base import Evidence, Known
+from ..evidence.sampling import known_in
+from ..evidence.scorer import Scorer
+from ..functional.dense_matrix import DenseMatrix
+from ..functional.exact_matrix import ExactMatrix
+from ..functional.logit_matrix import LogitMatrix
+from ..functional.ranker import Matrix, Ranker
+from ..kernels.pairs import Pairs, pointers
 from ..ops.factors import Factors
-from .encoder import Encoder, by_side, layout
-from .features import Rows
-from .frozen import Frozen, padded
+from ..ops.ranks import dense_places
+from ..ops.sparse import SparseRows
+from ..pairs.queries import Queries
+from ..pairs.space import PairSpace
 
-
-class ArcDecoder(CutoffDecoder):
-    """A cutoff that maps the destination, and so sees directions."""
-
-    symmetric = factors_in_place = False
-
-    def __init__(self, channels: int, **options: Any) -> None:
-        super().__init__(channels, **options)
-        self.turn = torch.nn.Parameter(torch.zeros(channels, channels))
-
-    def compute_factors(self, z: Tensor) -> Factors:
-        right = z + z @ self.turn * z.size(1) ** -0.5
-        return super().compute_factors(z)._replace(right=right)
-
-
-class Popularity(FactorDecoder):
-    """Scores a pair by how many links leave its source and reach its
-    destination. Its ``z`` comes from :meth:`embed`."""
-
-    row_wise = True
-
-    def __init__(self, symmetric: bool, backend: str = 'auto') -> None:
-        super().__init__(2, backend=backend)
-        self.symmetric = symmetric
-
-    def compute_factors(self, z: Tensor) -> Factors:
-        return Factors(z[:, :1], z[:, 1:])
-
-    @staticmethod
-    def embed(graph: EdgeSet) -> Embedding:
-        return by_side(1 + layout(graph).steps.degree.log1p(), graph)
+#: Among more candidates than this, a model of ``fit_links`` scores only so
+#: many that its evidence finds near. A list of more than half is scored whole.
+WHOLE_ROW, NEAR = 512, 200
+# The queries whose near candidates are scored at a time.
+_BAND = 256
 
 
 def backend_for(graph: EdgeSet) -> str:
@@ -59,65 +39,159 @@ def backend_for(graph: EdgeSet) -> str:
 
 
 class Model(NamedTuple):
-    """Any decoder, its ``z``, and the encoder that computed that."""
+    """A scorer, and what a ranking must know of it."""
 
-    decoder: Any
-    z: Any = None
-    encoder: Encoder | None = None
+    scorer: Scorer
+    #: The relations that it tells apart, or 0.
+    num_relations: int = 0
+    #: Whether a pair and its reverse have the same factors.
+    symmetric: bool = False
+    #: Whether it ranks only the candidates that its evidence finds near.
+    ranks_near: bool = False
 
-    @property
-    def terms(self) -> list[TermDecoder]:
-        """The decoders that add a counted term, from the outermost on."""
-        if not isinstance(self.decoder, TermDecoder):
-            return []
-        return [self.decoder, *Model(self.decoder.decoder).terms]
+    def map(self, change: Callable[[Evidence], Evidence]) -> 'Model':
+        return self._replace(scorer=self.scorer.map(change))
 
-    @property
-    def inner(self) -> Any:
-        """The decoder without any counted term."""
-        return self.terms[-1].decoder if self.terms else self.decoder
-
-    def ranker(
-        self, graph: EdgeSet, exclude: list[EdgeSet], backend: str = 'auto'
-    ) -> Ranker:
-        """Prepares to rank on ``graph``, which states the nodes and the
-        direction."""
-        typed = graph.edge_type is not None
-        matrix = open_ranked_matrix(
-            self.decoder, self.z, None, backend, [graph], typed
-        )
+    def ranker(self, graph: EdgeSet, known: EdgeSet, like: Tensor) -> Ranker:
+        """Prepares to rank on the nodes of ``graph``, without the ``known``
+        edges. Results are like the tensor ``like``."""
+        z: Any = tuple(like.new_empty(n, 0) for n in graph.shape)
+        z = z if graph.bipartite else z[0]
+        matrix: Matrix
+        if self.scorer.has_factors and not self.num_relations:
+            backend = self.scorer.evidence[0].backend
+            decoder = _Factored(self.scorer, self.symmetric, backend)
+            matrix = ExactMatrix(
+                LogitMatrix(decoder, z, None, 'auto', [graph])
+            )
+        else:
+            typed = self.num_relations > 0
+            is_known = (
+                known_in(known, typed=typed) if self.ranks_near else None
+            )
+            src, dst = z if graph.bipartite else (z, None)
+            space = PairSpace(
+                src, dst, graph.batch, False, self.num_relations, [graph]
+            )
+            matrix = _ScorerMatrix(self.scorer, space, like.dtype, is_known)
         stated = [] if graph.directed is None else [graph]
-        return Ranker(matrix, matrix.space.for_ranking(stated), exclude)
-
-    def on(
-        self, new: EdgeSet, old: EdgeSet, x: list[Rows | None] | None = None
-    ) -> 'Model':
-        """Returns the same fit on another graph. With the features ``x`` of
-        new nodes, which may be none, ``new`` is ``old`` and then more."""
-        z, encoder, inner = self.z, self.encoder, self.inner
-        if encoder is not None and x is None:
-            encoder, z = encoder.embed(new)
-        elif encoder is not None and x is not None:
-            encoder, z = encoder.update(z, old, new, x)
-        elif isinstance(inner, Popularity):
-            z = inner.embed(new)
-        elif z is not None and new.shape != old.shape:
-            z = _padded_sides(z, new)
-        if isinstance(inner, Frozen):
-            inner = inner.on(new, old)
-        for term in map(snapshot, reversed(self.terms)):
-            term.decoder = inner
-            term.hold(new)
-            inner = term
-        return Model(inner, z, encoder)
+        return Ranker(matrix, matrix.space.for_ranking(stated), [known])
 
 
-def _padded_sides(z: Any, graph: EdgeSet) -> Embedding:
-    if isinstance(z, Tensor):
-        return padded(z, graph.shape[0])
-    if isinstance(z, tuple) and all(isinstance(x, Tensor) for x in z):
-        return padded(z[0], graph.shape[0]), padded(z[1], graph.shape[1])
-    raise ValueError(
-        f"New nodes need a 'z' that is a tensor or a pair of them (got a "
-        f"'{type(z).__name__}'); build a new predictor"
-    )
+class _Factored(FactorDecoder):
+    """A scorer that has factors, for the scan. Its ``z`` has no columns."""
+
+    def __init__(self, scorer: Scorer, symmetric: bool, backend: str) -> None:
+        super().__init__(backend=backend)
+        self.scorer = scorer
+        self.symmetric = symmetric
+        self.has_sparse_term = scorer.sparse_part is not None
+
+    def pair_factors(
+        self, src: Tensor, dst: Tensor | None, batch: Tensor | None = None
+    ) -> Factors:
+        left, right = self.scorer.factors()
+        return Factors(left.to(src.device), right.to(src.device))
+
+    def sparse_logits(self, edge_index: Tensor) -> Tensor:
+        return self.scorer.sparse_logits(edge_index)
+
+    def sparse_rows(self, nodes: Tensor, transpose: bool) -> SparseRows:
+        return self.scorer.sparse_rows(nodes, transpose)
+
+
+class _ScorerMatrix(DenseMatrix):
+    """Ranks by whole rows, or with ``is_known`` by short lists of candidates.
+    Those are the given ones, or else the near ones that are not known."""
+
+    source: Scorer
+
+    def __init__(
+        self,
+        scorer: Scorer,
+        space: PairSpace,
+        dtype: torch.dtype,
+        is_known: Known | None,
+    ) -> None:
+        self.source = scorer
+        self.space = space
+        self.dtype = dtype
+        self.is_known = is_known
+        self.progress = False
+
+    def _has_lists(self, queries: Queries, among: Tensor | None) -> bool:
+        is_long = among is not None or queries.space.dst.size > WHOLE_ROW
+        return self.is_known is not None and is_long
+
+    @torch.no_grad()
+    def _lists(
+        self, queries: Queries, pairs: Pairs, among: Tensor | None
+    ) -> Iterator[tuple[slice, Tensor, Tensor, Tensor]]:
+        """Yields bands of queries with their candidates in rising order, the
+        logits of those, and which of them compete."""
+        assert self.is_known is not None
+        space = queries.space
+        step = _BAND if among is None else 1 + _BAND * NEAR // (1 + len(among))
+        for first in range(0, len(queries), step):
+            part = slice(first, min(first + step, len(queries)))
+            query = self.query(queries, part).cpu()
+            if among is None:
+                near = self.source.near(query, NEAR, self.is_known).to(
+                    space.device
+                )
+                nodes = (
+                    space.dst.positions(near)
+                    .where(near >= 0, -1)
+                    .sort()
+                    .values
+                )
+            else:
+                nodes = among.expand(len(query.node), -1)
+            logits = self.source.scores(
+                query, space.dst.ids(nodes.clamp(min=0))
+            )
+            own = pairs.select(part)
+            row = torch.arange(len(nodes), device=space.device)[:, None]
+            skipped = encode(*own.skipped(), space.m)
+            live = (nodes >= own.start[:, None]) & (nodes < own.stop[:, None])
+            live &= ~contains(skipped, encode(row, nodes, space.m))
+            yield part, nodes.contiguous(), logits.to(space.device), live
+
+    def top(
+        self, queries: Queries, pairs: Pairs, among: Tensor | None, k: int
+    ) -> Iterator[tuple[slice, Tensor, Tensor]]:
+        if not self._has_lists(queries, among) or (
+            among is None and 2 * k > NEAR
+        ):
+            yield from super().top(queries, pairs, among, k)
+            return
+        for part, nodes, logits, live in self._lists(queries, pairs, among):
+            logits = logits.masked_fill_(~live, -torch.inf)
+            best, order = logits.sort(descending=True, stable=True)
+            found = nodes.gather(1, order).where(best > -torch.inf, -1)
+            yield part, best[:, :k], found[:, :k]
+
+    def places(
+        self,
+        queries: Queries,
+        pairs: Pairs,
+        among: Tensor | None,
+        row: Tensor,
+        column: Tensor,
+    ) -> tuple[Tensor, Tensor]:
+        """See :meth:`ExactMatrix.places`. A link that is in no list has the
+        logit ``-inf``."""
+        if not self._has_lists(queries, among):
+            return super().places(queries, pairs, among, row, column)
+        ptr = pointers(row, len(queries)).tolist()
+        found = row.new_full(row.shape, -torch.inf, dtype=torch.float64)
+        places = row.new_zeros(3, len(row))
+        for part, nodes, logits, live in self._lists(queries, pairs, among):
+            links = slice(ptr[part.start], ptr[part.stop])
+            own = row[links] - part.start
+            link, at = (nodes[own] == column[links, None]).nonzero().T
+            found[links][link] = logits[own[link], at]
+            places[:, links][:, link] = dense_places(
+                logits, live, own[link], at
+            )
+        return found, places

@@ -14,9 +14,10 @@ from ..functional.evaluation import LinkMetrics
 from ..functional.ranker import left_out
 from ..functional.ranking import best_links
 from ..inputs.checks import check_count
+from ..storage import moved
 from .explanation import Explanation, explain
 from .features import read_features, with_nodes_of
-from .files import FORMAT, moved, pack, unpack
+from .files import FORMAT, pack, unpack
 from .reading import CPU, read_links
 from .requests import as_stored, best, judge_lists, suggestion_table
 from .state import State
@@ -49,10 +50,10 @@ class LinkPredictor:
             or the indices)
     """
 
-    #: From :func:`fit_links`, the name of the contender that won.
+    #: From :func:`fit_links`, the kinds of evidence that the model reads.
     chosen: str | None
     #: From :func:`fit_links`, the :class:`LinkMetrics` of :obj:`"chosen"` and
-    #: of each contender, on held-back links that had no part in the choice.
+    #: of the simple rules, on held-back links that had no part in the fit.
     validation: dict[str, LinkMetrics]
 
     def __init__(

@@ -10,7 +10,6 @@ from ..edges.edge_set import EdgeSet, as_edge_set
 from ..edges.keys import decode, union
 from ..edges.labels import Labels, are_ambiguous, locate
 from ..edges.numbering import is_labelled
-from ..edges.seen import dislikes as dislikes
 from ..edges.splits import Reader, Split, are_edges, read_split
 from ..edges.table import ROLES
 
@@ -64,19 +63,12 @@ def _with_direction(graph: EdgeSet) -> EdgeSet:
                 "'directed=True' or 'directed=False'"
             )
         directed = reciprocity == 'some'
-    return with_labels(graph).replace(
+    return graph.replace(
         directed=bool(directed),
         bipartite=bool(graph.bipartite),
         may_be_transposed=False,
         node_ids=None,
     )
-
-
-def with_labels(graph: EdgeSet) -> EdgeSet:
-    """Returns ``graph`` with labels that are quick to look up."""
-    if graph.node_types is not None or type(graph.labels) is not list:
-        return graph
-    return graph.replace(labels=Labels(graph.labels))
 
 
 def _two_sides(edges: EdgeSet, graph: Any, like: Any = None) -> EdgeSet:

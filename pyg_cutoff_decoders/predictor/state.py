@@ -1,6 +1,7 @@
 """All that a predictor answers from, as one value that is never edited."""
 
 import copy
+import functools
 import threading
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -9,19 +10,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..decoders.holder import holds_graph
-from ..decoders.replica import snapshot
-from ..decoders.term import TermDecoder
 from ..edges.edge_set import EdgeSet
-from ..edges.labels import Labels, Names, find, plain, unknown
+from ..edges.labels import Names, find, plain, unknown
 from ..edges.seen import Seen, dislikes
+from ..evidence.neighbours.scaling import FeatureRows
 from ..functional.exact_matrix import ExactMatrix
 from ..functional.ranker import Ranker
 from ..inputs.checks import check_range
-from .features import Rows
-from .frozen import Frozen, padded
+from .embeddings import Embeddings, SparseTerm
 from .model import Model, backend_for
-from .reading import joined
+from .reading import joined, with_attributes
 from .scale import Scale
 
 # Threads that ask a new state at once prepare it only once.
@@ -65,12 +63,7 @@ class State:
     @cached_property
     def _ranker(self) -> Ranker:
         known = dislikes(self.known) if self.repeats else self.known
-        model = self.model
-        if self.scale is not None:  # `fit_links` chose the kernels.
-            decoder = copy.copy(model.decoder)
-            decoder.backend = backend_for(self.graph)
-            model = model._replace(decoder=decoder)
-        ranker = model.ranker(self.graph, [known])
+        ranker = self.model.ranker(self.graph, known, self.like)
         if isinstance(ranker.matrix, ExactMatrix) and min(self.graph.shape):
             ranker.matrix.columns(ranker.space)
         return ranker
@@ -79,29 +72,31 @@ class State:
     def seen(self) -> Seen:
         """What the model has seen. The graph beside a user's own decoder is
         only what that user excluded."""
-        reads = self.scale is not None or holds_graph(self.model.decoder)
+        evidence = self.model.scorer.evidence
+        given = all(isinstance(x, (Embeddings, SparseTerm)) for x in evidence)
+        reads = self.scale is not None or not given
         graph = self.graph if reads else None
         return Seen(graph, 'the predictor', self.repeats)
 
     @cached_property
     def names(self) -> tuple[Names, Names]:
         """The labels of the sources, and of the destinations."""
-        a, b = (self.graph.names(end) for end in (0, 1))
-        return (Labels(a),) * 2 if type(a) is list and a is b else (a, b)
+        return self.graph.names(0), self.graph.names(1)
 
     @cached_property
     def relations(self) -> Names | None:
         """The names of the relations, if the model has any."""
-        if not self.ranker.space.has_types:
+        if (count := self.model.num_relations) == 0:
             return None
-        count = getattr(self.model.decoder, 'num_relations', None)
-        if self.graph.relations is None and count is not None:
-            return range(count)
-        return self.graph.relation_names()
+        return (
+            range(count)
+            if self.graph.relations is None
+            else self.graph.relations
+        )
 
     @cached_property
-    def typical(self) -> dict[int | None, dict[str, float]]:
-        """For each relation, the parts of a random pair's score."""
+    def typical(self) -> dict[int | None, Tensor]:
+        """For each relation, the columns of a typical pair."""
         return {}
 
     def node(self, label: Any, end: int, name: str) -> int:
@@ -146,31 +141,18 @@ class State:
         nodes of ``links`` would number them."""
         ranges, index = self.graph.schema.grouped_by_type(links.names(0))
 
+        @functools.cache
         def moved(graph: EdgeSet) -> EdgeSet:
             fields = {'node_types': ranges, 'stated_size': links.shape}
-            graph = graph.replace(edge_index=index[graph.edge_index], **fields)
-            return graph.replace()  # This drops the old labels.
+            return graph.replace(edge_index=index[graph.edge_index], **fields)
 
-        graph, z = moved(self.graph), self.model.z
-        known = graph if self.known is self.graph else moved(self.known)
-        if isinstance(self.model.inner, Frozen) or not (
-            z is None or isinstance(z, Tensor)
-        ):
-            raise ValueError(
-                "New nodes of a 'HeteroData' need a typed decoder, and a 'z' "
-                'that is one tensor; build a new predictor'
-            )
-        if z is not None:
-            z = padded(z, len(index))[index.argsort().to(z.device)]
-        decoder = self.model.decoder
-        if isinstance(decoder, TermDecoder):
-            (decoder := snapshot(decoder)).hold(graph)
-        model = Model(decoder, z)
-        return replace(self, graph=graph, known=known, model=model), moved(
-            links
+        model = self.model.map(lambda x: x.renumbered(moved(x.graph), index))
+        state = replace(
+            self, graph=moved(self.graph), known=moved(self.known), model=model
         )
+        return state, moved(links)
 
-    def adding(self, links: EdgeSet, x: list[Rows | None]) -> 'State':
+    def adding(self, links: EdgeSet, x: list[FeatureRows | None]) -> 'State':
         """Returns the state with more links, which state all nodes."""
         old, batch = self.graph, self.graph.batch
         if links.shape != old.shape:
@@ -196,12 +178,18 @@ class State:
         if batch is not None:
             self.ranker.space.listed(links, 'graph')  # Each in one graph.
         links = links.replace(batch=batch, node_types=old.node_types)
-        graph = known = joined(old, links, self.repeats)
-        if self.known is not old:
-            own = links.replace(directed=self.known.directed)
-            known = joined(self.known, own, self.repeats)
-        model = self.model.on(graph, old, x)
-        if isinstance(model.decoder, TermDecoder):
-            known = model.decoder.graph if known is graph else known
-            graph = model.decoder.graph
-        return replace(self, graph=graph, known=known, model=model)
+
+        @functools.cache
+        def extended(graph: EdgeSet) -> EdgeSet:
+            return joined(
+                graph, with_attributes(links, graph, 'graph'), self.repeats
+            )
+
+        model = self.model
+        if self.scale is not None:  # `fit_links` chooses the kernels.
+            backend = backend_for(extended(old))
+            model = model.map(lambda each: each.replace(backend=backend))
+        model = model.map(lambda each: each.extended(extended(each.graph), x))
+        return replace(
+            self, graph=extended(old), known=extended(self.known), model=model
+        )

@@ -1,252 +1,327 @@
-"""The encoders that ``fit_links`` tries, and their training."""
+"""The one fit of ``fit_links``: count a part of the graph, and learn to find
+the rest."""
 
-import copy
-from typing import Any
+import collections
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from operator import methodcaller
 
-import numpy as np
 import torch
-import torch.nn.functional as F
-from scipy.sparse import csr_array, identity
-from torch import Tensor
 
-from ..decoders.cutoff import CutoffDecoder
 from ..edges.edge_set import EdgeSet
-from ..functional.sampled import sampled_loss
-from ..functional.softmax import softmax_loss
-from ..inputs.embeddings import Embedding
-from .encoder import Encoder, Layer, Pattern, Recipe, by_side, drop, layout
-from .features import FeatureMap, Features
-from .model import ArcDecoder, Model
+from ..edges.folds import hold_back, is_ordered
+from ..edges.seen import dislikes
+from ..edges.splits import are_edges
+from ..evidence.base import Evidence
+from ..evidence.calibration import weigh
+from ..evidence.examples import Sample, shuffled
+from ..evidence.fit import BATCH_SIZE, START, Schedule, fit_head, joint_loss
+from ..evidence.head import Head
+from ..evidence.history.evidence import History
+from ..evidence.neighbours.features import Features, Side
+from ..evidence.neighbours.links import Neighbours
+from ..evidence.neighbours.scaling import FeatureMap, FeatureRows
+from ..evidence.paths.evidence import Paths
+from ..evidence.rules.evidence import Rules
+from ..evidence.scorer import Scorer
+from ..evidence.spectrum.evidence import Spectrum
+from ..evidence.spectrum.fit import Settings, choose_settings
+from ..functional.evaluation import LinkMetrics
+from .lists import Lister
+from .model import Model, backend_for
+from .plan import Plan
+from .scale import Scale
+from .validation import Report, pooled
 
-_SMOOTH = Recipe(
-    features=True, width=256, lr=0.01, init_std=0.1, hidden=0.5,
-    dropout=(0.7, 0.2), hops=3, restart=0.2, negative=0, power=0.5, radius=2,
-    sampled=1, softmax=0.1,
-)  # fmt: skip
-_COSINE = _SMOOTH._replace(
-    width=128, lr=0.03, dropout=(0.3, 0), power=1, radius=3, sampled=0,
-    softmax=1,
-)  # fmt: skip
-RECIPES = {
-    # Where the features say more than the paths do.
-    'features': _SMOOTH,
-    # Angles alone, which leave popularity to the paths.
-    'cosine of features': _COSINE,
-    'cosine of free vectors': _COSINE._replace(
-        features=False, width=64, lr=0.3, init_std=1, hidden=0, restart=0.1,
-        radius=2.5,
-    ),
-    # Where nodes join others that are unlike them.
-    'signed free vectors': _SMOOTH._replace(
-        features=False, lr=0.03, hidden=0, dropout=(0, 0.3), hops=0,
-        negative=0.5, power=0, radius=1, softmax=0,
-    ),
-}  # fmt: skip
+#: For each side, its features and their scaling, or ``None``.
+Sides = Sequence[tuple[FeatureRows, FeatureMap] | None]
 
-#: The most values in the embeddings of one step, and of the whole graph.
-STEP_VALUES, MAX_VALUES = 2**23, 2**26
-#: The most edges in a sampled loss.
-MAX_EDGES = 50_000
-
-#: For each side, its scaled features and their map, or ``None``.
-Sides = list[tuple[FeatureMap, Features] | None]
-
-
-class Inputs:
-    """A graph and its features, laid out on a device for training."""
-
-    def __init__(self, graph: EdgeSet, x: Sides, device: torch.device) -> None:
-        self.graph, self.x, self.device = graph, x, device
-        paths = layout(graph)
-        ptr, to = (part.numpy() for part in paths.steps[:2])
-        self.n, self.shift = len(ptr) - 1, paths.shift
-        ones = np.ones(len(to), np.int8)
-        self.matrix = csr_array((ones, to, ptr), (self.n, self.n))
-        self.layers = [side and Layer(side[1], device) for side in x]
-        self._laid_out: Any = None
-
-    def _lay_out(self) -> tuple[Pattern, Tensor, Tensor]:
-        """Returns the adjacency with loops, its rows, and the links."""
-        if self._laid_out is None:
-            loops = identity(self.n, np.int8, 'csr')
-            pattern = Pattern(self.matrix + loops, self.device, True)
-            row = torch.repeat_interleave(pattern.ptr.diff())
-            links = layout(self.graph).arcs().to(self.device)
-            self._laid_out = pattern, row, links
-        return self._laid_out
-
-    def sample(self, size: int, rng: Any) -> tuple['Inputs', list[Tensor]]:
-        """Returns the subgraph of about ``size`` nodes, and those of each
-        side. It has random nodes together with their neighbours."""
-        order = torch.randperm(self.n, generator=rng, device=rng.device)
-        seeds, ptr = order[:size].cpu().numpy(), self.matrix.indptr
-        reach = (1 + ptr[seeds + 1] - ptr[seeds]).cumsum()
-        seeds = seeds[: 1 + reach.searchsorted(size)]
-        nodes = np.union1d(seeds, self.matrix[seeds].indices[:size])
-        n = int(nodes.searchsorted(self.graph.shape[0]))
-        ids = [nodes[:n], nodes[n:] - self.shift][: len(self.x)]
-        ptr, to, way = (x.numpy() for x in layout(self.graph).steps[:3])
-        arcs = csr_array((way, to, ptr), self.matrix.shape)[nodes][:, nodes]
-        arcs = arcs.tocoo()
-        index = np.stack([arcs.row, arcs.col - n * bool(self.shift)])
-        graph = EdgeSet(
-            index[:, arcs.data & 1 > 0],
-            (n, len(nodes) - n) if self.shift else n,
-            directed=self.graph.directed,
-        )
-        x: Sides = [
-            side and (side[0], Features._make(part[own] for part in side[1]))
-            for side, own in zip(self.x, ids, strict=True)
-        ]
-        rows = [torch.from_numpy(own).long().to(self.device) for own in ids]
-        return Inputs(graph, x, self.device), rows
-
-    def start(
-        self, recipe: Recipe, weights: list[Tensor], rng: Any = None
-    ) -> Tensor:
-        """Returns each node's vector before the hops."""
-        share, parts = recipe.dropout[0], []
-        for layer, weight in zip(self.layers, weights, strict=True):
-            if recipe.features and layer:
-                weight = layer(weight, share, rng)
-            elif recipe.features:
-                kept = drop(weight.new_ones(len(weight), 1), share, rng)
-                weight = 4 * F.normalize(weight * kept)
-            parts.append(weight)
-        return torch.cat(parts) if len(parts) > 1 else parts[0]
-
-    def encode(
-        self, recipe: Recipe, weights: list[Tensor], rng: Any
-    ) -> tuple[Embedding, Tensor]:
-        """Returns the embeddings in training, and the links to predict."""
-        pattern, row, links = self._lay_out()
-        z = start = self.start(recipe, weights, rng)
-        values = torch.ones_like(row, dtype=torch.float32)
-        if recipe.hidden:
-            # The sum of two nodes' draws is the same in both directions.
-            draws = start.new_empty(self.n).uniform_(generator=rng)
-
-            def is_hidden(i: Tensor, j: Tensor) -> Tensor:
-                total = draws.index_select(0, i) + draws.index_select(0, j)
-                return total.frac_() < recipe.hidden
-
-            hidden = is_hidden(row, pattern.column) & (row != pattern.column)
-            values.masked_fill_(hidden, 0)
-            links = links[:, is_hidden(links[0], links[1] + self.shift)]
-        if recipe.hops:
-            scale = values.new_zeros(self.n).index_add_(0, row, values).rsqrt()
-            values *= scale.index_select(0, row) * (1 - recipe.restart)
-            values *= scale.index_select(0, pattern.column)
-        for _ in range(recipe.hops):
-            z = pattern.times(values, z).add(start, alpha=recipe.restart)
-        z = recipe.rescale(drop(z, recipe.dropout[1], rng))
-        return by_side(z, self.graph), links
-
-    def loss(
-        self, recipe: Recipe, weights: list[Tensor], decoder: Any, rng: Any
-    ) -> Tensor:
-        def some(count: int, wanted: float) -> Tensor:
-            draws = torch.rand(count, generator=rng, device=self.device)
-            return draws * count < wanted
-
-        (z, links), graph = self.encode(recipe, weights, rng), self.graph
-        known, loss = graph.without_dislikes(False), weights[0].new_zeros(())
-        if recipe.sampled:
-            few = links
-            if not (graph.directed or graph.bipartite):
-                few = links[:, links[0] < links[1]]
-            few = few[:, some(few.size(1), MAX_EDGES)]
-            loss = recipe.sampled * sampled_loss(
-                decoder, z, few, num_negatives=4, known=known, generator=rng
-            )
-        if recipe.softmax:
-            rows = some(graph.shape[0], min(max(self.n // 16, 512), 2048))
-            few = links[:, rows[links[0]]]
-            loss = loss + recipe.softmax * softmax_loss(
-                decoder, z, few, known=known, side='destination'
-            )
-        return loss
+# With features, a fold hides all links of this share of the nodes.
+_COLD = 0.02
 
 
 class Training:
-    """One encoder in training. Its model has a running mean of the weights.
+    """One fit. Its attributes hold what is fitted so far, at any moment.
 
-    A graph whose embeddings are too large for one step is trained on
-    subgraphs, and a step then touches only their nodes' vectors.
+    Args:
+        graph: All links that the model reads.
+        plan: The plan.
+        repeats: Whether known pairs can be links again.
+        generator: For all draws.
     """
 
     def __init__(
-        self, recipe: Recipe, inputs: Inputs, backend: str, rng: Any
+        self,
+        graph: EdgeSet,
+        plan: Plan,
+        repeats: bool,
+        generator: torch.Generator,
     ) -> None:
-        self.free = [not (recipe.features and side) for side in inputs.x]
-        sizes = [
-            n if free or not side else sum(x.shape[1] for x in side[1])
-            for n, free, side in zip(
-                inputs.graph.shape, self.free, inputs.x, strict=False
-            )
-        ]
-        most = max(64, MAX_VALUES // max(inputs.n, *sizes) // 16 * 16)
-        self.recipe = recipe = recipe._replace(width=min(recipe.width, most))
-        self.inputs, self.rng, self.steps = inputs, rng, 0
-        self.weights = [
-            torch.empty(
-                n, recipe.width, dtype=torch.float32, device=rng.device
-            )
-            .normal_(std=recipe.init_std, generator=rng)
-            .requires_grad_()
-            for n in sizes
-        ]
-        self.means = [weight.detach().clone() for weight in self.weights]
-        directed = inputs.graph.directed and not inputs.graph.bipartite
-        self.decoder = (ArcDecoder if directed else CutoffDecoder)(
-            recipe.width,
-            negative_channels=int(recipe.negative * recipe.width),
-            backend=backend,
-        ).to(self.means[0])
-        #: The steps that it takes to visit each node about once.
-        self.batches = max(1, inputs.n * recipe.width // STEP_VALUES)
-        self.in_batches = self.batches > 1
-        sparse: list[Tensor] = []
-        dense: list[Tensor] = []
-        for weight, free in zip(self.weights, self.free, strict=True):
-            (sparse if free and self.in_batches else dense).append(weight)
-        groups: Any = [{'params': self.decoder.parameters()}]
-        groups += [{'params': dense, 'lr': recipe.lr}] * bool(dense)
-        self.optimizers: Any = [torch.optim.Adam(groups, 0.01, fused=True)]
-        if sparse:
-            self.optimizers.append(torch.optim.SparseAdam(sparse, recipe.lr))
+        self.graph = graph
+        self.plan = plan
+        self.repeats = repeats
+        self.generator = generator
+        self.typed = graph.edge_type is not None
+        self.num_relations = len(graph.relation_names()) if self.typed else 0
+        self.backend = backend_for(graph)
+        paths = Paths(graph, self.backend, max_degree=plan.max_degree)
+        self.scorer = Scorer([paths], paths.first_head)
+        self.validation: dict[str, LinkMetrics] = {}
 
-    def step(self) -> None:
-        inputs, weights = self.inputs, self.weights
-        if self.in_batches:
-            size = STEP_VALUES // self.recipe.width
-            inputs, rows = inputs.sample(size, self.rng)
-            weights = [
-                F.embedding(own, weight, sparse=True) if free else weight
-                for own, weight, free in zip(
-                    rows, weights, self.free, strict=True
+    @property
+    def name(self) -> str:
+        kinds = (x.kind for x in self.scorer.evidence)
+        named = {'embeddings': 'decoder', 'sparse term': 'decoder'}
+        return ' + '.join(dict.fromkeys(named.get(x, x) for x in kinds))
+
+    def model(self, scorer: Scorer) -> Model:
+        return Model(scorer, self.num_relations, ranks_near=True)
+
+    def add(self, evidence: Evidence) -> None:
+        """Adds evidence, under its simple rule."""
+        self.scorer = Scorer.sum(
+            self.scorer, Scorer([evidence], evidence.first_head)
+        )
+
+    def run(
+        self,
+        x: Sides,
+        given: EdgeSet | None,
+        decoder: Scorer | None,
+        begin: Callable[[str], None],
+    ) -> None:
+        """Fits the model. Links that are ``given`` for validation choose
+        settings and weigh the ``decoder``, and fit no other weight."""
+        plan = self.plan
+        folds = self._folds(any(x))
+        first = next(folds, None)
+        reports = []
+        choice = None
+        if given is not None:
+            links = self._suggestible(self.graph, given)
+            half = len(links) // 2
+            choice = self.graph, links.select(slice(half))
+            reported = links.select(slice(half, half + plan.reported))
+        elif first is not None:
+            choice = first[0], self._parts(*first, 0)[0]
+        self._count(x, choice, begin)
+
+        if first is not None:
+            hidden = itertools.chain([first], folds)
+            reports = self._learn(hidden, given is None, begin)
+        if given is not None and len(reported) > 0:
+            reports = [Report(self.scorer, reported, given, self.repeats)]
+        if decoder is not None and given is not None and choice is not None:
+            begin('Weighing the decoder')
+            alone = self.scorer
+            self.scorer = self._with_decoder(decoder, given, choice[1])
+            for name, scorer in (
+                ('decoder', decoder),
+                ('without decoder', alone),
+            ):
+                model = self.model(scorer)._replace(ranks_near=scorer is alone)
+                for report in reports:
+                    self.validation[name] = report.judge(model)
+            reports = [x._replace(scorer=self.scorer) for x in reports]
+        self._validate(reports, begin)
+
+    def _folds(self, cold: bool) -> Iterator[tuple[EdgeSet, EdgeSet]]:
+        graph, plan = self.graph, self.plan
+        folds = hold_back(
+            graph, plan.share, plan.folds, self.generator, self.repeats
+        )
+        for rest, held in folds:
+            if cold and not is_ordered(graph):
+                # Only a node without links shows what its features are worth.
+                draws = torch.rand(
+                    2, max(graph.shape), generator=self.generator, device='cpu'
                 )
-            ]
-        inputs.loss(self.recipe, weights, self.decoder, self.rng).backward()
-        for optimizer in self.optimizers:
-            optimizer.step()
-            optimizer.zero_grad()
-        self.steps += 1
-        for mean, weight in zip(self.means, self.weights, strict=True):
-            mean.lerp_(weight.detach(), max(0.02, self.steps**-0.6))
+                is_cold = (
+                    draws[: 1 + bool(graph.bipartite)]
+                    < _COLD * 10 * plan.share
+                )
+                hide = (
+                    is_cold[0, rest.edge_index[0]]
+                    | is_cold[-1, rest.edge_index[1]]
+                )
+                if not hide.all():
+                    held = held.followed_by(rest.select(hide))
+                    rest = rest.select(~hide)
+            yield rest, held
 
-    @torch.no_grad()
-    def model(self) -> Model:
-        inputs, means = self.inputs, [mean.clone() for mean in self.means]
-        maps: Any = [None] * len(means)
-        weights: Any = [None] * len(means)
-        alone = torch.from_numpy(np.diff(inputs.matrix.indptr) == 0)
-        for end, side in enumerate(inputs.x):
-            if side and not self.free[end]:
-                maps[end], weights[end] = side[0], means[end]
-            else:  # Nothing has trained the vector of a node without links.
-                means[end][alone[end * inputs.shift :][: len(means[end])]] = 0
-        start = inputs.start(self.recipe, means)
-        encoder = Encoder(self.recipe, maps, weights, start, start)
-        encoder, z = encoder.embed(inputs.graph)
-        return Model(copy.deepcopy(self.decoder).eval(), z, encoder)
+    def _suggestible(self, past: EdgeSet, held: EdgeSet) -> EdgeSet:
+        """Returns the distinct links that are not known, in a random order."""
+        known = dislikes(past) if self.repeats else past
+        links = shuffled(held, self.typed)
+        return links.select(
+            ~are_edges(links, known, past.directed is False, self.typed)
+        )
+
+    def _parts(
+        self, past: EdgeSet, held: EdgeSet, done: int
+    ) -> tuple[EdgeSet, EdgeSet]:
+        """Returns a fold's links to fit on, and those to report on, after so
+        many are ``done``. With times, only the latest period is reported."""
+        links = self._suggestible(past, held)
+        count = min(self.plan.reported - done, math.ceil(len(links) / 3))
+        count = 0 if done and is_ordered(self.graph) else count
+        reported = links.select(slice(count))
+        if is_ordered(self.graph):  # A predictor cannot know of later nodes.
+            ends = past.edge_index
+            seen = ends if past.bipartite else [ends.flatten()] * 2
+            old = torch.isin(reported.edge_index[0], seen[0])
+            old &= torch.isin(reported.edge_index[1], seen[1])
+            reported = reported.select(old) if old.any() else reported
+        return links.select(slice(count, None)), reported
+
+    def _count(
+        self,
+        x: Sides,
+        choice: tuple[EdgeSet, EdgeSet] | None,
+        begin: Callable[[str], None],
+    ) -> None:
+        """Adds the evidence of the whole graph. ``choice`` has a graph and its
+        held-out links, on which the settings of the spectrum are chosen."""
+        graph, plan = self.graph, self.plan
+        args = graph, self.backend
+        if self.typed:
+            begin('Counting rules')
+            self.add(
+                Rules(
+                    *args,
+                    num_relations=self.num_relations,
+                    walks=plan.walks / 2,
+                )
+            )
+        if plan.has_history:
+            begin('Counting events')
+            self.add(History(*args, horizon=1.0, repeats=self.repeats))
+        begin('Finding neighbours')
+        self.add(Neighbours(*args, size=plan.alike, walks=plan.walks))
+        if any(x):
+            begin('Comparing features')
+            sides = [
+                side
+                and Side.fit(
+                    *side, plan.components, 4 * plan.walks, self.backend
+                )
+                for side in x
+            ]
+            self.add(Features(*args, sides=sides, walks=4 * plan.walks))
+        if plan.channels:
+            begin('Taking the spectrum')
+            settings = Settings(plan.channels, self.generator.initial_seed())
+            pairs = None
+            if plan.units and choice is not None and len(choice[1]) > 0:
+                most = settings._replace(refits=plan.refits)
+                settings, pairs = choose_settings(*choice, most, self.backend)
+                pairs = pairs if choice[0] is graph else None
+            self.add(Spectrum(*args, settings=settings, pairs=pairs))
+
+    def lister(self, scorer: Scorer, future: EdgeSet) -> Lister:
+        future = future.without_dislikes(False, self.typed)
+        args = self.repeats, self.num_relations, self.generator
+        return Lister(scorer, scorer.graph, future, *args)
+
+    def _learn(
+        self,
+        folds: Iterator[tuple[EdgeSet, EdgeSet]],
+        reporting: bool,
+        begin: Callable[[str], None],
+    ) -> list[Report]:
+        """Fits the head on hidden links. If it is ``reporting``, it returns
+        links that the head has not seen, each with a scorer of their fold."""
+        plan = self.plan
+        samples = []
+        spare = []
+        reports: list[Report] = []
+        room = plan.lists
+        for fold, (past, held) in enumerate(folds, start=1):
+            begin(f'Hiding links, fold {fold}')
+            scorer = self.scorer.map(methodcaller('recounted', past))
+            done = (
+                sum(len(x.links) for x in reports)
+                if reporting
+                else plan.reported
+            )
+            links, reported = self._parts(past, held, done)
+            lister = self.lister(scorer, held)
+            most = room if not is_ordered(self.graph) else max(room // 2, 64)
+            if len(links) > 0:
+                samples.append(Sample.of(lister.lists(links, most)))
+                room -= len(samples[-1].columns)
+            if len(reported) > 0:
+                reports.append(Report(scorer, reported, held, self.repeats))
+                if not plan.units:
+                    spare.append(Sample.of(lister.lists(reported, plan.lists)))
+            if room < 64:
+                break
+        begin('Fitting the head')
+        start = self.scorer.head.linear
+        prior = Head.from_linear(start, plan.units, max(1, self.num_relations))
+        head = self._fit(prior, samples if plan.units else list(samples))
+        reports = [
+            x._replace(scorer=Scorer(x.scorer.evidence, head)) for x in reports
+        ]
+        if spare:  # On a small graph, every link counts.
+            head = self._fit(prior, samples + spare)
+        self.scorer = Scorer(self.scorer.evidence, head)
+        return reports
+
+    def _fit(self, prior: Head, samples: list[Sample]) -> Head:
+        if not samples:
+            return prior
+        parts = zip(*samples, strict=True)
+        sample = Sample._make(
+            None if x[0] is None else torch.cat(x) for x in parts
+        )
+        samples.clear()
+        if not self.plan.units:
+            return fit_head(sample, prior, Schedule(30, 40, loss=joint_loss))
+        passes = math.ceil(self.plan.steps * BATCH_SIZE / len(sample.columns))
+        return fit_head(sample, prior, Schedule(5, passes, 0.01, joint_loss))
+
+    def _with_decoder(
+        self, decoder: Scorer, given: EdgeSet, links: EdgeSet
+    ) -> Scorer:
+        """Returns the model plus ``decoder``, weighed on some of the ``given``
+        validation links."""
+        both = Scorer.sum(self.scorer, decoder)
+        if len(links) == 0:
+            return Scorer.sum(self.scorer, decoder.times(START[0]))
+        lists = self.lister(both, given).lists(links, self.plan.lists // 4)
+        mix, scale, _ = weigh(lists, joint_loss, decoder, self.scorer)
+        # Only the evidence can score a node that comes later.
+        return Scorer.sum(
+            self.scorer.times(max(scale, 1e-3)), decoder.times(mix)
+        )
+
+    def _validate(
+        self, reports: list[Report], begin: Callable[[str], None]
+    ) -> None:
+        found = collections.defaultdict(list)
+        for report in reports:
+            begin('Validating')
+            found['chosen'].append(report.judge(self.model(report.scorer)))
+            for name, rule in report.baselines(self.num_relations):
+                begin('Validating')
+                found[name].append(report.judge(rule))
+        metrics = {name: pooled(parts) for name, parts in found.items()}
+        if metrics:
+            own = dict.fromkeys(['chosen', self.name], metrics['chosen'])
+            self.validation = own | self.validation | metrics
+
+    def scale(self, expected: float) -> Scale:
+        """Returns the map under which the chances of all unknown pairs add up
+        to so many new links."""
+        graph = self.graph
+        lister = self.lister(self.scorer, graph.select(slice(0)))
+        query, queries = lister.sample_queries(self.plan.scaled)
+        nodes, log_count = lister.negatives(query)
+        count = (log_count + queries[:, None]).exp()
+        # Each end asks for an undirected link.
+        ends = 1 if graph.directed or graph.bipartite else 2
+        return Scale.adding_up_to(
+            ends * expected, self.scorer.scores(query, nodes), count
+        )

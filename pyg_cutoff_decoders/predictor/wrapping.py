@@ -5,22 +5,29 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import Module
+from torch_geometric.nn import InnerProductDecoder
 
+from ..decoders.holder import seen_by
 from ..decoders.relational import RelationalDecoder
 from ..decoders.replica import snapshot
 from ..decoders.scores import parameter_names, resolve
 from ..decoders.stock import has_factors
-from ..decoders.term import TermDecoder
 from ..edges.edge_set import EdgeSet
+from ..evidence.base import Evidence
+from ..evidence.decoder import EvidenceDecoder
+from ..evidence.head import Head
+from ..evidence.logits import Logits
+from ..evidence.paths.decoder import PathDecoder
+from ..evidence.scorer import Scorer
 from ..functional.arguments import reader_for
 from ..functional.exact_matrix import ExactMatrix
 from ..functional.logit_matrix import LogitMatrix, batch_of, one_set
 from ..functional.ranker import open_ranked_matrix
-from .files import labels_for
-from .frozen import Frozen
-from .kinds import term_of
+from ..pairs.queries import Queries
+from .embeddings import Embeddings, SparseTerm, is_plainly
+from .graphs import labels_for
 from .model import Model
-from .reading import CPU, with_labels
+from .reading import CPU, joined
 from .state import State
 
 
@@ -32,25 +39,57 @@ def _copied(z: Any) -> Any:
     return z.detach().clone() if isinstance(z, Tensor) else z
 
 
-def _constant(decoder: Any, z: Any, graph: EdgeSet) -> Model:
-    """Returns a model that later training does not change. Factors need
-    neither their decoder's class nor ``z``."""
-    if isinstance(decoder, TermDecoder):
-        if term_of(decoder) is not None or decoder.is_dense:
-            twin, model = snapshot(decoder).eval(), Model(None)
-            if decoder.decoder is not None:
-                model = _constant(decoder.decoder, z, graph)
-            twin.decoder, twin.graph = model.decoder, graph
-            return model._replace(decoder=twin)
+def constant(
+    decoder: Any, z: Any, graph: EdgeSet, typed: bool, device: torch.device
+) -> Scorer:
+    """Returns the logits of any decoder on the nodes of ``graph``, such that
+    later training does not change them. Factors need neither their decoder's
+    class nor ``z``."""
+    # A subclass of `PathDecoder` may have changed its sparse term.
+    if isinstance(decoder, EvidenceDecoder):
+        if decoder.is_dense or is_plainly(decoder, PathDecoder):
+            own = decoder.has_seen().graph
+
+            def frozen(x: Evidence) -> Evidence:
+                if isinstance(x, Logits):
+                    return constant(
+                        x.decoder, z, graph, x.typed, device
+                    ).evidence[0]
+                is_own = x.graph is own and graph.edge_index is own.edge_index
+                return x.replace(
+                    graph=graph
+                    if is_own
+                    else x.graph.replace(schema=graph.schema)
+                )
+
+            return decoder.open_scores(z, graph.batch).map(frozen)
+    evidence: list[Evidence]
     if not has_factors(decoder) or isinstance(decoder, RelationalDecoder):
         scripted = isinstance(decoder, torch.jit.ScriptModule)
         if isinstance(decoder, Module) and not scripted:
             decoder = snapshot(decoder).eval()
-        return Model(decoder, _copied(z))
-    matrix = ExactMatrix(LogitMatrix(decoder, z, None, 'auto', [graph]))
-    frozen = Frozen.of(matrix)
-    sides = frozen.left[:, :0].clone(), frozen.right[:, :0].clone()
-    return Model(frozen, sides if graph.bipartite else sides[0])
+        evidence = [Embeddings(graph, decoder, _copied(z), typed, device)]
+    else:
+        matrix = ExactMatrix(LogitMatrix(decoder, z, None, 'auto', [graph]))
+        space = matrix.space
+        left = matrix.left(Queries(space, space.src.positions(space.rows)))
+        right = matrix.right(space, space.dst.positions(space.reversed().rows))
+        product = Embeddings(
+            graph, InnerProductDecoder(), (left, right), False, device
+        )
+        evidence = [product.replace(backend=matrix.backend)]
+        if matrix.is_sparse:
+            term = snapshot(matrix.decoder)
+            evidence.append(SparseTerm(graph, term=term, device=space.device))
+    return Scorer(evidence, Head.from_linear([1.0] * len(evidence)))
+
+
+def takes_types(decoder: Any, graphs: list[EdgeSet]) -> bool:
+    """Returns whether ``decoder`` is a callable that is to get edge types."""
+    takes = not has_factors(decoder) and 'edge_type' in parameter_names(
+        decoder
+    )
+    return takes and any(x.edge_type is not None for x in graphs)
 
 
 def wrap(decoder: Any, z: Any, exclude: Any, labels: Any) -> State:
@@ -58,11 +97,8 @@ def wrap(decoder: Any, z: Any, exclude: Any, labels: Any) -> State:
     decoder = resolve(decoder)
     reader = reader_for(decoder)
     given = reader.several(exclude, 'exclude', labelled=False)
-    own = decoder.graph if isinstance(decoder, TermDecoder) else None
-    typed = not has_factors(decoder) and 'edge_type' in parameter_names(
-        decoder
-    )
-    typed = typed and any(x.edge_type is not None for x in given)
+    own, _, repeats, *_ = seen_by(decoder)
+    typed = takes_types(decoder, given)
     z = one_set(z, reader.graphs)
     matrix = open_ranked_matrix(decoder, z, None, 'auto', reader.graphs, typed)
     space = matrix.space
@@ -87,18 +123,33 @@ def wrap(decoder: Any, z: Any, exclude: Any, labels: Any) -> State:
         directed=stated[0] if stated else None,
     )
     named = next((x for x in reader.graphs if x.labels is not None), known)
-    fields = 'labels', 'relations', 'node_types', 'columns', 'time_dtype'
-    names = {x: getattr(named, x) for x in (*fields, 'sides_inferred')}
+    schema = named.schema.replace(
+        stated_size=size,
+        bipartite=space.bipartite,
+        batch=batch_of(None, reader.graphs),
+        node_ids=None,
+    )
     if labels is not None or named.shape != known.shape:
-        names |= {'labels': labels_for(known, labels), 'node_types': None}
-    graph = (known if own is None else own).replace(**names)
-    graph = with_labels(graph).replace(batch=batch_of(None, reader.graphs))
-    repeats = False
-    if own is not None and exclude is None:
-        repeats = decoder.known_edges(False) is None
-    if own is None or exclude is None:
+        schema = schema.replace(
+            labels=labels_for(known, labels), node_types=None
+        )
+    graph = (known if own is None else own).replace(schema=schema)
+    if own is None or not (given or exclude is False):
         known = graph
-    model = _constant(decoder, z, graph)
+    elif given:
+        if repeats:  # Only a dislike is then left out, and this one stays one.
+            known = EdgeSet(known, edge_weight=-1e30)
+        types = own.edge_type if space.has_types else None
+        known = joined(own.replace(time=None, edge_type=types), known, repeats)
+    if space.has_types and graph.edge_type is None:
+        raise ValueError(
+            "The events of a 'HistoryDecoder' beside rules must have their "
+            "'edge_type' too (got none); build both from one typed graph"
+        )
+    # A callable takes any relation, so its graph says how many there are.
+    count = len(graph.relation_names()) if typed else space.num_types
+    scorer = constant(decoder, z, graph, space.has_types, like.device)
+    model = Model(scorer, count, matrix.symmetric)
     return State(graph, known, model, like, repeats, None, reader.relation)
 
 

@@ -1,0 +1,1 @@
+"""The events that came before a query."""

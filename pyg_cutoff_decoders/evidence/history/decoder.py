@@ -1,0 +1,268 @@
+"""A decoder plus the recent past of a stream of events."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...edges.edge_set import EdgeSet, as_edge_set
+from ...edges.keys import contains, union
+from ...edges.seen import Seen, TimedFit
+from ..decoder import EvidenceDecoder
+from ..examples import Lists
+from ..fit import fitting
+from ..head import Head
+from .columns import HEURISTICS, linear_head
+from .evidence import History
+from .fit import fit_history, held_out_examples
+from .settings import Settings, event_keys, read_horizon, since
+
+# The most validation events that the mix is fitted on.
+_MIX_EVENTS = 4_000
+
+
+class HistoryDecoder(EvidenceDecoder):
+    r"""Predicts links from earlier events, alone or added to a decoder.
+
+    .. math::
+        \mathrm{logit}(i, j, t) = \mathrm{mix} \cdot \mathrm{decoder}(i, j)
+        + \mathrm{scale} \cdot \mathrm{history}(i, j, t) + \mathrm{offset}
+
+    .. code-block:: python
+
+        decoder = HistoryDecoder(train_events)      # Fits on the past alone.
+        decoder.set_graph(all_events)               # Keeps the fit.
+        evaluate_links(decoder, None, test_events)  # Each at its own time.
+
+    :math:`\mathrm{history}` is a small network on counts of the events
+    strictly before :math:`t`: those of the pair, those of each end, and the
+    short walks through each node's latest partners. It is roughly the log of
+    the chance that :math:`i` links to :math:`j` and not to another node. So
+    it differs from :math:`\mathrm{history}(j, i, t)`, even if the events are
+    undirected. The constructor fits it with a seed of its own, in time and
+    memory linear in the events. Self-loops are ignored. The events are counted
+    on the CPU for every device. See :doc:`/temporal`.
+
+    :obj:`decoder` is always used as in evaluation mode, and gets gradients.
+    The :meth:`state_dict` holds both the fit and the events.
+
+    Args:
+        edge_index (torch.Tensor or TemporalData): The *training* events, with
+            their repeats, in any order and any :doc:`form </conventions>`.
+        num_nodes (int or (int, int), optional): The number of nodes, or of
+            sources and of destinations in a bipartite graph. (default: what
+            the graph states, or its largest index plus one)
+        decoder (FactorDecoder or callable, optional): The trained decoder,
+            which may be PyG's own or any callable
+            :obj:`(z, edge_index) -> logits`. Without one, :obj:`z` may be
+            :obj:`None`. (default: :obj:`None`)
+        time (torch.Tensor, optional): The time of each event, in any unit.
+            Only a weighted graph may go without. (default: that of the graph)
+        edge_weight (torch.Tensor, optional): The strength of each event. One
+            of 0 or less is a dislike. (default: that of the graph)
+        directed (bool, optional): If set to :obj:`False`, each event counts in
+            both directions. (default: what the graph states, or :obj:`True`)
+        horizon (float or timedelta, optional): Fits for the distinct links of
+            a period of this length, which starts at the last known event.
+            (default: fits for the next event)
+        repeats (bool, optional): If set to :obj:`False`, fits for new pairs
+            alone, and rankings leave the known ones out.
+            (default: :obj:`True` if the graph has times)
+        heuristic (str, optional): :obj:`"recently_popular"`, or
+            :obj:`"last_contact"`, which ranks the source's own destinations by
+            their last event and then the others by recent popularity. That
+            rule is then :math:`\mathrm{history}`, and nothing is fitted.
+            (default: :obj:`None`)
+        backend (str, optional): See :class:`FactorDecoder`.
+            (default: that of :obj:`decoder`)
+    """
+
+    #: The bits of the fit's :class:`Settings`.
+    settings: Tensor
+    #: The sorted hashes of the events that the fit has seen.
+    seen: Tensor
+    evidence: History
+
+    def __init__(
+        self,
+        edge_index: Any,
+        num_nodes: int | tuple[int, int] | None = None,
+        decoder: Any = None,
+        *,
+        time: Any = None,
+        edge_weight: Any = None,
+        directed: bool | None = None,
+        horizon: Any = None,
+        repeats: bool | None = None,
+        heuristic: str | None = None,
+        backend: str = 'auto',
+    ) -> None:
+        names = [*HEURISTICS]
+        if heuristic not in (None, *names):
+            raise ValueError(
+                f"'heuristic' must be None or one of {names} (got "
+                f'{heuristic!r})'
+            )
+        if repeats not in (None, True, False):
+            raise TypeError(
+                f"'repeats' must be True, False or None (got {repeats!r})"
+            )
+        graph = as_edge_set(
+            edge_index, 'edge_index', num_nodes, time=time,
+            edge_weight=edge_weight, directed=directed,
+        )  # fmt: skip
+        if graph.time is None and graph.edge_weight is None:
+            raise ValueError(
+                "'edge_index' must have times or weights (got neither); pass "
+                "'time' or 'edge_weight', or use 'PathDecoder'"
+            )
+        length = read_horizon(horizon, graph)
+        repeats = graph.time is not None if repeats is None else repeats
+        super().__init__(decoder, backend, graph.edge_index.device)
+        graph = self.checked(
+            graph.replace(directed=graph.directed is not False)
+        )
+        with fitting():
+            self.evidence = History(graph, self.host_backend, horizon=length)
+            if heuristic is None:
+                head = fit_history(self.evidence, repeats)
+            else:
+                head = linear_head(HEURISTICS[heuristic])
+        self.store({f'head_{name}': x for name, x in head._asdict().items()})
+
+        origin = end = 0.0
+        seen = graph.edge_index[0, :0].clone()
+        if graph.time is not None and len(graph) > 0:
+            origin = float(graph.time.max())
+            end = float(since(origin, graph.time).max())
+            seen = union(event_keys(graph, origin, self._undirected))
+        rule = -1 if heuristic is None else names.index(heuristic)
+        units = self.evidence.timeline.units
+        settings = Settings(*units, length, repeats, rule, origin, end)
+        self.store({'settings': settings.to_tensor(), 'seen': seen})
+
+    @property
+    def _settings(self) -> Settings:
+        return Settings.from_tensor(self.settings)
+
+    @property
+    def _undirected(self) -> bool:
+        return not (self.graph.directed or self.graph.bipartite)
+
+    @property
+    def takes_time(self) -> bool:
+        """:meta private:"""
+        return self.graph.time is not None
+
+    @property
+    def head(self) -> Head:
+        """:meta private:"""
+        return Head(*(getattr(self, f'head_{x}').cpu() for x in Head._fields))
+
+    def count(self, graph: EdgeSet) -> History:
+        settings = self._settings
+        if settings.weight and graph.edge_weight is None:
+            raise ValueError(
+                "'edge_index' must have weights, as the decoder was fitted "
+                "with them (got none); pass 'edge_weight'"
+            )
+        return History(
+            graph,
+            self.host_backend,
+            units=settings.units,
+            horizon=settings.horizon,
+        )
+
+    def set_graph(
+        self,
+        edge_index: Any,
+        num_nodes: Any = None,
+        *,
+        time: Any = None,
+        edge_weight: Any = None,
+    ) -> 'HistoryDecoder':
+        r"""Swaps in other events, keeps the fit, and returns the decoder.
+
+        The events may include those that will be judged, because a score only
+        reads the events before its own time.
+
+        Args:
+            edge_index (torch.Tensor or TemporalData): All events, old and new.
+            num_nodes (int or (int, int), optional): The number of nodes.
+                (default: what the graph states, or else the old number, or
+                more if the indices need that)
+            time (torch.Tensor, optional): The time of each event, in the unit
+                of the fit. (default: that of the graph)
+            edge_weight (torch.Tensor, optional): The weight of each event.
+                (default: that of the graph)
+        """
+        graph = self.next_graph(
+            edge_index, num_nodes, time=time, edge_weight=edge_weight
+        )
+        if graph.time is None and self.takes_time:
+            raise ValueError(
+                "'edge_index' must have times, as the decoder was fitted with "
+                "them (got none); pass 'time'"
+            )
+        self.hold(graph if self.takes_time else graph.replace(time=None))
+        return self
+
+    def validation_lists(self, z: Any, links: EdgeSet) -> list[Lists]:
+        history = self.evidence.replace(backend=self.host_backend)
+        repeats = bool(self._settings.repeats)
+        examples = held_out_examples(history, links, repeats, _MIX_EVENTS)
+        if len(examples.answer) == 0:
+            raise ValueError(
+                'Nothing can be calibrated, as the decoder has no events, or '
+                "was fitted for new pairs and 'edge_index' holds none"
+            )
+        return [
+            examples.lists(self.head, torch.Generator('cpu').manual_seed(0))
+        ]
+
+    def own_seen(self) -> Seen:
+        seen = (
+            super().own_seen()._replace(repeats=bool(self._settings.repeats))
+        )
+        if not self.takes_time:
+            return seen
+        was_seen = self._was_seen if self._settings.heuristic < 0 else None
+        return seen._replace(fit=TimedFit(self._is_later, was_seen))
+
+    def _is_later(self) -> Tensor:
+        """Returns which of the graph's events came after the fit's."""
+        graph, settings = self.graph, self._settings
+        assert graph.time is not None
+        elapsed = since(settings.origin, graph.time)
+        later, tied = elapsed > settings.end, elapsed == settings.end
+        later[tied] = ~self._was_seen(graph.select(tied))
+        return later
+
+    def _was_seen(self, events: EdgeSet) -> Tensor:
+        keys = event_keys(events, self._settings.origin, self._undirected)
+        return contains(self.seen.cpu(), keys).to(events.edge_index.device)
+
+    def prepare_to_load(
+        self, graph: EdgeSet | None, buffers: dict[str, Tensor]
+    ) -> None:
+        if 'seen' in buffers:
+            self.seen = self.seen.new_empty(buffers['seen'].shape)
+        if 'settings' in buffers:  # The layout depends on the fit's units.
+            self.settings = buffers['settings'].to(self.settings, copy=True)
+        if graph is not None or 'settings' in buffers:
+            self.hold(self.graph if graph is None else graph)
+
+    def extra_repr(self) -> str:
+        settings = self._settings
+        shown = [f'num_nodes={self.graph.num_nodes}']
+        if self._undirected:
+            shown.append('directed=False')
+        if settings.horizon:
+            shown.append(f'horizon={settings.horizon:g}')
+        if self.takes_time != bool(settings.repeats):
+            shown.append(f'repeats={bool(settings.repeats)}')
+        if settings.heuristic >= 0:
+            shown.append(
+                f'heuristic={[*HEURISTICS][int(settings.heuristic)]!r}'
+            )
+        return ', '.join(shown)

@@ -1,0 +1,1 @@
+"""The short paths between two nodes, and their degrees."""

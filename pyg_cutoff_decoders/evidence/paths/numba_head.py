@@ -1,0 +1,113 @@
+"""Records of pairs and their logits, a block at a time, on the CPU.
+
+A block is ``[FIELDS, BLOCK]``, with one pair to a lane.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from ...kernels.numba_backend.runtime import inline
+from ...kernels.numba_backend.simd import (
+    fma,
+    larger,
+    load,
+    log,
+    splat,
+    store,
+    total,
+)
+from .arrays import (
+    CLOSE,
+    DIRECTED,
+    JOINED,
+    LANES,
+    REVERSE,
+    SOURCE_IN,
+    SOURCE_OUT,
+    SYMMETRIC,
+    TARGET_IN,
+    TARGET_OUT,
+    THREE,
+    TWO,
+)
+
+BLOCK, _HALF = 32, 16
+_SUMS = 2 * LANES
+
+
+@inline
+def turned(way: int) -> int:
+    """Returns the ``way`` of a step that is taken in reverse."""
+    return (way & 1) * 2 + (way >> 1)
+
+
+@inline
+def write_record(
+    block: ndarray, lane: int, sums: ndarray, at: int, degree: ndarray,
+    kind: int, start: int, end: int, way: int, back: bool,
+) -> None:  # fmt: skip
+    """Writes the record of one pair, whose sums begin at ``sums[at]``. ``way``
+    is that of the step from ``start`` to ``end``."""
+    p, first = np.uint64(lane), np.uint64(at)
+    for k in range(_SUMS):
+        block[k, p] = sums[first + np.uint64(k)]
+    i, j = np.uint64(end if back else start), np.uint64(start if back else end)
+    way = turned(way) if back else way
+    joined, reverse = way & 1, (way >> 1) * (kind == DIRECTED)
+    a, b = degree[i, 0] - joined, degree[j, 1] - joined
+    if kind == SYMMETRIC:
+        a, b = min(a, b), max(a, b)
+    block[SOURCE_OUT, p], block[TARGET_IN, p] = a, b
+    block[SOURCE_IN, p] = degree[i, 1]
+    block[TARGET_OUT, p] = degree[j, 0]
+    block[REVERSE, p], block[JOINED, p] = reverse, joined
+    mass = total(load(sums, at, _SUMS, _SUMS))
+    block[CLOSE, p] = mass + reverse > 0
+
+
+@inline
+def apply_head(
+    block: ndarray, count: int, head: Any, x: ndarray, logits: ndarray,
+    joined: ndarray, at: int,
+) -> None:  # fmt: skip
+    """Writes a block's logits, and which of its pairs are edges, from place
+    ``at`` on. ``x`` is scratch space for the features."""
+    field, scale, layer, out = head
+    for p in range(count):
+        joined[at + p] = block[JOINED, p] > 0
+    if len(field) == 0:
+        for p in range(count):
+            logits[at + p] = block[TWO, p] + block[THREE, p]
+        return
+    size, zero = len(field), splat(x, 0, _HALF)
+    for f in range(size):
+        value = splat(x, 1, BLOCK)
+        for k in range(2):
+            term = load(block, field[f, k] * BLOCK, BLOCK, BLOCK)
+            value = fma(splat(x, scale[f, k], BLOCK), term, value)
+        store(x, f * BLOCK, BLOCK, value)
+    for offset in range(0, size * BLOCK, _HALF):
+        store(x, offset, _HALF, log(load(x, offset, _HALF, _HALF)))
+    for lane in range(0, count, _HALF):
+        logit = splat(x, layer[0, size], _HALF)
+        for f in range(size):
+            feature = load(x, f * BLOCK + lane, _HALF, _HALF)
+            logit = fma(splat(x, layer[0, f], _HALF), feature, logit)
+        for pair in range(len(out) // 2):  # Two units share each load.
+            g, h = np.uint64(2 * pair + 1), np.uint64(2 * pair + 2)
+            a, b = (
+                splat(x, layer[g, size], _HALF),
+                splat(x, layer[h, size], _HALF),
+            )
+            for f in range(size):
+                feature = load(x, f * BLOCK + lane, _HALF, _HALF)
+                a = fma(splat(x, layer[g, np.uint64(f)], _HALF), feature, a)
+                b = fma(splat(x, layer[h, np.uint64(f)], _HALF), feature, b)
+            logit = fma(splat(x, out[2 * pair], _HALF), larger(a, zero), logit)
+            logit = fma(
+                splat(x, out[2 * pair + 1], _HALF), larger(b, zero), logit
+            )
+        close = load(block, CLOSE * BLOCK + lane, _HALF, _HALF)
+        store(logits, at + lane, count - lane, logit * close)

@@ -1,0 +1,1 @@
+"""The rules that the paths of a typed graph follow."""

@@ -1,0 +1,1 @@
+"""Sparse matrices, and the two products that evidence takes of them."""

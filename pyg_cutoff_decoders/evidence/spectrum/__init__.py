@@ -1,0 +1,1 @@
+"""The largest eigenpairs of a graph, as an autoencoder in closed form."""

@@ -1,0 +1,205 @@
+"""An autoencoder in closed form, and the choice of its settings.
+
+It keeps the share ``k = value**2 / (value**2 + ridge)`` of each eigenpair of
+the adjacency matrix, and undoes each node's influence on its own row. That is
+EASE (Steck, 2019) at a low rank, and its scores lie near [0, 1].
+"""
+
+import itertools
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from scipy.sparse import coo_array
+from torch import Tensor
+from torch_geometric.nn import InnerProductDecoder
+
+from ...decoders.scores import Query
+from ...edges.edge_set import EdgeSet
+from ...functional.decoding import decode_edges
+from ..base import row_products
+from ..sampling import known_in
+from ..sparse.matrix import Sparse, adjacency, main_directions
+
+_ROUNDS = 4
+_POWERS, _RIDGES, _TWO_STEPS = (0.0, 0.3), (0.2, 0.5, 0.97), (0.0, 0.6, 1.5)
+# A refit takes a pair as no link up to the first score, and as one whole link
+# from the second. Finding those pairs scans all, so there may be only so many.
+_UNLIKELY, _CERTAIN, _MOST_PAIRS = 0.3, 0.7, 2**31
+# The most scores on which settings are compared.
+_JUDGED = 2**22
+
+
+class Settings(NamedTuple):
+    """How a spectrum is taken."""
+
+    channels: int
+    seed: int = 0
+    #: Each node's row and column are divided by its degree to this power.
+    power: float = 0.3
+    #: The ridge, as a quantile of the squared eigenvalues.
+    ridge: float = 0.5
+    #: The weight of paths of two steps, in an undirected graph.
+    two_steps: float = 0.6
+    #: How often the fit is repeated on the graph plus its likeliest links.
+    refits: int = 0
+
+
+class Eigenpairs(NamedTuple):
+    """The largest eigenpairs, or the singular triples of a graph that is
+    directed or bipartite."""
+
+    values: Tensor
+    #: For each side, the vectors times :attr:`scales`, as rows. In this form,
+    #: a node's row is a sum over its links.
+    rows: list[Tensor]
+    #: For each side, each node's degree to the power of the settings.
+    scales: list[Tensor]
+
+    @staticmethod
+    def of(links: Sparse, symmetric: bool, settings: Settings) -> 'Eigenpairs':
+        back = links if symmetric else Sparse.of(links.scipy().T)
+        ones = links.value.new_ones(max(links.width, back.width), 1)
+        left, right = (
+            x.times(ones).clamp(min=1) ** settings.power for x in (links, back)
+        )
+
+        def times(x: Tensor) -> Tensor:
+            return links.times(x / right).div_(left)
+
+        def back_times(x: Tensor) -> Tensor:
+            return back.times(x / left).div_(right)
+
+        count = min(settings.channels, links.width, back.width)
+        square = times if symmetric else lambda x: back_times(times(x))
+        rounds = _ROUNDS if symmetric else _ROUNDS - 1
+        basis = main_directions(
+            square, links.width, count, rounds, settings.seed
+        )
+        image = times(basis)
+        if symmetric:
+            values, turn = torch.linalg.eigh((basis.T @ image).double())
+            return Eigenpairs(
+                values.float(), [basis @ turn.float() * left], [left]
+            )
+        squares, turn = torch.linalg.eigh((image.T @ image).double())
+        values = squares.clamp(min=0).sqrt().float()
+        sources = F.normalize(image @ turn.float(), dim=0) * left
+        return Eigenpairs(
+            values, [sources, basis @ turn.float() * right], [left, right]
+        )
+
+    def kept(self, settings: Settings) -> Tensor:
+        """Returns the share that is kept of each eigenpair."""
+        squares = self.values.square()
+        return squares / (
+            squares + squares.quantile(settings.ridge).clamp(min=0.01)
+        )
+
+    def weights(self, settings: Settings) -> Tensor:
+        two_steps = settings.two_steps if len(self.rows) == 1 else 0
+        return (self.values + two_steps * self.values.abs()) * self.kept(
+            settings
+        )
+
+    def vectors(
+        self, settings: Settings, end: int, nodes: Tensor | slice = slice(None)
+    ) -> Tensor:
+        """Returns the rows of some sources (``end=0``) or destinations. A
+        pair's score is their product under the :meth:`weights`."""
+        rows = self.rows[-end][nodes]
+        own = (
+            rows.square()
+            @ self.kept(settings)[:, None]
+            / self.scales[-end][nodes].square()
+        )
+        return rows * (1 - own).clamp(min=0.05).rsqrt()
+
+    def factors(self, settings: Settings) -> tuple[Tensor, Tensor]:
+        left = self.vectors(settings, 0)
+        right = left if len(self.rows) == 1 else self.vectors(settings, 1)
+        return left * self.weights(settings), right
+
+
+def _is_symmetric(graph: EdgeSet) -> bool:
+    return not (graph.directed or graph.bipartite)
+
+
+def _refitted(
+    graph: EdgeSet, pairs: Eigenpairs, settings: Settings, backend: str
+) -> Eigenpairs:
+    """Returns the eigenpairs of the graph plus the links that ``pairs`` find
+    likely, each with a weight up to 1."""
+    factors = pairs.factors(settings)
+    index = decode_edges(
+        InnerProductDecoder(),
+        factors,
+        logit_threshold=_UNLIKELY,
+        backend=backend,
+    )
+    if not graph.bipartite:
+        index = index[:, index[0] != index[1]]
+    scores = row_products(*factors, index, backend)
+    weight = ((scores - _UNLIKELY) / (_CERTAIN - _UNLIKELY)).clamp(0, 1)
+    likely = coo_array((weight.numpy(), tuple(index.numpy())), graph.shape)
+    links = Sparse.of(adjacency(graph).scipy().maximum(likely))
+    return Eigenpairs.of(links, _is_symmetric(graph), settings)
+
+
+def fit_spectrum(
+    graph: EdgeSet, settings: Settings, backend: str
+) -> Eigenpairs:
+    pairs = Eigenpairs.of(adjacency(graph), _is_symmetric(graph), settings)
+    for _ in range(settings.refits):
+        pairs = _refitted(graph, pairs, settings, backend)
+    return pairs
+
+
+def choose_settings(
+    graph: EdgeSet, held: EdgeSet, start: Settings, backend: str
+) -> tuple[Settings, Eigenpairs]:
+    """Returns the settings under which the links ``held`` have the highest
+    average precision, and the eigenpairs of ``graph`` under those. There are
+    at most as many refits as ``start`` has."""
+    generator = torch.Generator('cpu').manual_seed(start.seed)
+    sources = adjacency(held).ptr.diff().nonzero()[:, 0]
+    order = torch.randperm(len(sources), generator=generator, device='cpu')
+    query = Query(sources[order[: max(64, _JUDGED // graph.shape[1])]])
+    is_link = torch.from_numpy(
+        adjacency(held).rows(query.node).scipy().toarray() > 0
+    )
+    is_out = known_in(graph)(query, None) | is_link
+
+    def precision(found: tuple[Settings, Eigenpairs]) -> float:
+        left, right = found[1].factors(found[0])
+        rows = left[query.node] @ right.T
+        links = rows[is_link].sort().values
+        others = rows.masked_fill_(is_out, -torch.inf).flatten().numpy()
+        others.sort()
+        ahead = len(others) - torch.from_numpy(
+            others.searchsorted(links.numpy())
+        )
+        place = len(links) - torch.searchsorted(links, links)
+        return float((place / (place + ahead)).mean())
+
+    symmetric = _is_symmetric(graph)
+    tried = []
+    for power in _POWERS:
+        plain = start._replace(power=power, refits=0)
+        pairs = fit_spectrum(graph, plain, backend)
+        for ridge, steps in itertools.product(
+            _RIDGES, _TWO_STEPS if symmetric else [0.0]
+        ):
+            found = plain._replace(ridge=ridge, two_steps=steps), pairs
+            tried.append((precision(found), found))
+    best, (settings, pairs) = max(tried, key=lambda x: x[0])
+    while (
+        settings.refits < start.refits
+        and graph.shape[0] * graph.shape[1] <= _MOST_PAIRS
+    ):
+        again = settings._replace(refits=settings.refits + 1)
+        found = again, _refitted(graph, pairs, settings, backend)
+        if not (reached := precision(found)) > best:
+            break
+        best, (settings, pairs) = reached, found
+    return settings, pairs

@@ -1,0 +1,51 @@
+"""The emergency stop of ``fit_links``. Nothing else there reads the time."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from time import monotonic
+
+from numba.core import event
+from tqdm.auto import tqdm
+
+from ..inputs.checks import warn
+
+
+class _TimeIsUp(Exception):
+    pass
+
+
+@contextlib.contextmanager
+def time_limited(
+    seconds: float, progress: bool | None
+) -> Iterator[Callable[[str], None]]:
+    """Gives a function that is told of each step before it starts. That ends
+    the block with a warning once the ``seconds`` have passed, not counting the
+    compilation of kernels. So does Ctrl-C."""
+    compiling = event.TimingListener()
+    start = monotonic()
+
+    def begin(step: str) -> None:
+        bar.set_description_str(step)
+        if (
+            monotonic() - start - (compiling.duration if compiling.done else 0)
+            > seconds
+        ):
+            raise _TimeIsUp
+
+    hide = (
+        None if progress is None else not progress
+    )  # None asks the terminal.
+    with (
+        tqdm(bar_format='{desc} [{elapsed}]', disable=hide) as bar,
+        event.install_listener('numba:compile', compiling),
+    ):
+        try:
+            yield begin
+        except (_TimeIsUp, KeyboardInterrupt) as stop:
+            cause = f'at time_limit={seconds:g}'
+            if isinstance(stop, KeyboardInterrupt):
+                cause = 'on an interrupt'
+            warn(
+                f"'fit_links' stopped {cause}, and returns what it had fitted "
+                f'so far. Another call with this seed may give another result.'
+            )

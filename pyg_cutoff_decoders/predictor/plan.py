@@ -1,0 +1,122 @@
+"""How much work ``fit_links`` does, as a pure function of sizes.
+
+Costs are rough seconds on two cores. They are estimated and never measured, so
+that the same input gets the same plan on any machine.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+
+from ..edges.edge_set import EdgeSet
+from ..edges.folds import is_ordered
+from ..evidence.sparse.matrix import adjacency, longest_within
+
+#: A graph with fewer links gets a head without hidden units.
+SMALL = 1000
+#: The near candidates in a list of the fit, and those that are drawn at
+#: random.
+NEAR, OTHERS = 100, 16
+# More work gains next to nothing past so many seconds, folds and lists.
+_MOST_SECONDS, _MOST_FOLDS, _MOST_LISTS = 400, 10, 8000
+
+
+class Plan(NamedTuple):
+    """The evidence, the samples, the steps and the widths of one fit."""
+
+    #: The largest degree of a node on a path.
+    max_degree: float
+    #: The length of a list of alike nodes, and the walks that may find them.
+    alike: int
+    walks: float
+    #: The channels of the spectrum, or 0 for none, and its most refits.
+    channels: int
+    refits: int
+    #: The main components of the features.
+    components: int
+    has_history: bool
+    #: The share of the links that a fold hides, and the most folds.
+    share: float
+    folds: int
+    #: The most lists that the head is fitted on.
+    lists: int
+    #: The hidden units of the head, and the steps of its fit.
+    units: int
+    steps: int
+    #: The most links that give ``validation``.
+    reported: int
+    #: The queries on which the probabilities are scaled.
+    scaled: int
+
+
+def make_plan(
+    graph: EdgeSet,
+    num_links: int,
+    features: bool,
+    repeats: bool,
+    time_limit: float,
+) -> Plan:
+    """Returns a plan for a third of ``time_limit``. The graph has so many
+    distinct links, and may have ``features``."""
+    budget = min(time_limit / 3, _MOST_SECONDS)
+    size = graph.shape[0] * bool(graph.bipartite) + graph.shape[1]
+    degree = adjacency(graph, undirected=True).ptr.diff().double()
+    if graph.bipartite:
+        degree = torch.cat([degree, adjacency(graph, True).ptr.diff()])
+    arcs = max(1.0, float(degree.sum()))
+    is_typed = graph.edge_type is not None
+    weight = graph.edge_weight
+    is_weighted = weight is not None and bool((weight != weight[:1]).any())
+    has_history = repeats or is_weighted or is_ordered(graph)
+
+    # Hubs that are larger than all of a small graph take too long to walk.
+    max_degree = math.inf if degree.max() <= 2**13 else 2**10
+    inner = degree[degree <= max_degree]
+    hub = float(inner.square().sum()) / arcs  # The degree at a link's end.
+    walks = min(2.0**31, 5e7 * budget + 1e6)
+    walked = degree[degree <= longest_within(degree.long(), walks)]
+    channels = min(
+        256 if arcs > 100 * size else 64,
+        int(2**23 / size),
+        int(budget * 2e7 / (arcs + 100 * size)),
+    )
+    channels = channels if channels >= 16 else 0
+    refits = 3 if arcs > 100 * size and channels >= 128 else 0
+    components = min(
+        256, max(8, int(budget * 1e7 / (arcs + 100 * size))), 8 + 2**25 // size
+    )
+
+    counting = (
+        0.02
+        + arcs * (1e-7 + 7e-7 * has_history + 3e-6 * is_typed)
+        + float(walked.square().sum()) * 1.5e-9
+        + size * 3e-6
+        + channels * (1 + refits) * (arcs + 2 * channels * size) * 4e-10
+        + components * features * (arcs + 10 * size) * 1e-9
+    )
+    row = max(graph.shape) * (2e-8 * has_history + 3e-8 * is_typed)
+    listing = 2e-4 + hub * 1.5e-6 + row + 3e-4 * is_typed + 1e-4 * features
+    # Counting gets half of the budget. The whole graph and the choice of the
+    # spectrum's settings each take one count.
+    folds = int(min(max(1, budget / 2 / counting - 2), _MOST_FOLDS))
+    lists = int(min(max(256, budget / 4 / listing), _MOST_LISTS))
+    whole_row = 1e-4 + min(arcs, hub * hub * arcs / size) * 6e-9 + size * 2e-8
+    return Plan(
+        max_degree=max_degree,
+        alike=64 if size <= 2**17 else 32,
+        walks=walks,
+        channels=channels,
+        refits=refits,
+        components=components,
+        has_history=has_history,
+        share=min(0.1, 200_000 / num_links),
+        folds=folds,
+        lists=lists,
+        units=0 if num_links < SMALL else 64,
+        steps=int(min(max(200, 40 * budget), 1000)),
+        reported=int(
+            min(max(32, budget / 16 / (2 * listing + whole_row)), 1000)
+        ),
+        scaled=int(min(max(32, budget / 32 / listing), 1024)),
+    )

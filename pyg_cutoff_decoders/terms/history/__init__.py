@@ -1,1 +1,0 @@
-"""The history term: its features, its fit and its scores."""

@@ -1,1 +1,0 @@
-"""The term that counts the short paths between two nodes."""

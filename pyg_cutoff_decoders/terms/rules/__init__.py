@@ -1,1 +1,0 @@
-"""The rule term: counted rules over typed paths, under a small head."""
