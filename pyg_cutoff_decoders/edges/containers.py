@@ -8,7 +8,6 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import networkx as nx
 import numpy as np
 import torch
 from torch import Tensor
@@ -37,10 +36,9 @@ def read_container(graph: Any, name: str, labels: Any, typed: bool) -> Fields:
         return found | {'edge_index': index, 'directed': True}
     if isinstance(graph, (Data, EdgeStorage)):
         return _read_store(graph, name, typed)
-    if isinstance(graph, nx.reportviews.OutEdgeView):
-        graph = graph._graph
-    if isinstance(graph, nx.Graph):
-        return _read_networkx(graph, name, labels)
+    if is_networkx(graph):
+        whole = graph if hasattr(graph, 'nodes') else graph._graph
+        return _read_networkx(whole, name, labels)
     if isinstance(graph, EdgeIndex):
         return _read_edge_index(graph)
     if (entries := matrix_entries(graph, name)) is not None:
@@ -283,9 +281,10 @@ def _read_networkx(graph: Any, name: str, labels: Any) -> Fields:
 
 def list_graphs(graphs: Any) -> list[Any]:
     """Returns the graphs in an argument that takes none, one or a list."""
-    kinds = Data, HeteroData, TemporalData, EdgeStorage, nx.Graph
+    kinds = Data, HeteroData, TemporalData, EdgeStorage
     if isinstance(graphs, (tuple, list)) and all(
         isinstance(x, kinds)
+        or is_networkx(x)
         or hasattr(x, 'edge_index')
         or getattr(x, 'ndim', 1) == 2
         for x in graphs
@@ -295,7 +294,10 @@ def list_graphs(graphs: Any) -> list[Any]:
 
 
 def is_networkx(graph: Any) -> bool:
-    return isinstance(graph, (nx.Graph, nx.reportviews.OutEdgeView))
+    """Returns whether ``graph`` is one of NetworkX, or a view of its edges."""
+    nx = sys.modules.get('networkx')  # Whoever holds a graph imported it.
+    kinds = () if nx is None else (nx.Graph, nx.reportviews.OutEdgeView)
+    return isinstance(graph, kinds)
 
 
 def is_table(x: Any) -> bool:
