@@ -1,9 +1,9 @@
 """The synthetic graphs of the cutoff paper. Each is an undirected
 :class:`~torch_geometric.data.Data` without features."""
 
+import math
 from collections.abc import Sequence
 
-import networkx as nx
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
@@ -14,11 +14,9 @@ from .inputs.checks import check_count, check_number
 __all__ = ['chain_of_cycles', 'grid', 'low_rank_graphs', 'star']
 
 
-def _data(graph: nx.Graph, **extra: Tensor) -> Data:
-    graph = nx.convert_node_labels_to_integers(graph, ordering='sorted')
-    edges = torch.tensor(list(graph.edges), dtype=torch.long).view(-1, 2).T
-    edge_index = to_undirected(edges, num_nodes=len(graph))
-    return Data(edge_index=edge_index, num_nodes=len(graph), **extra)
+def _data(edges: Tensor, num_nodes: int, **extra: Tensor) -> Data:
+    edge_index = to_undirected(edges, num_nodes=num_nodes)
+    return Data(edge_index=edge_index, num_nodes=num_nodes, **extra)
 
 
 def check_sizes(values: Sequence[int], name: str, least: int) -> list[int]:
@@ -46,7 +44,10 @@ def grid(sides: Sequence[int]) -> Data:
         :obj:`pos`, of shape :obj:`[N, d]`.
     """
     sides = check_sizes(sides, 'sides', 1)
-    return _data(nx.grid_graph(sides[::-1]), pos=coordinates(sides))
+    nodes = torch.arange(math.prod(sides)).view(sides)
+    axes = (nodes.movedim(axis, 0) for axis in range(len(sides)))
+    edges = [torch.stack([x[:-1], x[1:]]).flatten(1) for x in axes]
+    return _data(torch.cat(edges, 1), nodes.numel(), pos=coordinates(sides))
 
 
 def star(num_leaves: int) -> Data:
@@ -58,7 +59,8 @@ def star(num_leaves: int) -> Data:
     Returns:
         A graph with an :obj:`edge_index` of shape :obj:`[2, 2 * num_leaves]`.
     """
-    return _data(nx.star_graph(check_count(num_leaves, 'num_leaves', 0)))
+    leaves = 1 + torch.arange(check_count(num_leaves, 'num_leaves', 0))
+    return _data(torch.stack([0 * leaves, leaves]), 1 + len(leaves))
 
 
 def chain_of_cycles(lengths: Sequence[int]) -> Data:
@@ -68,14 +70,14 @@ def chain_of_cycles(lengths: Sequence[int]) -> Data:
     Args:
         lengths (List[int]): The nodes of each cycle, such as :obj:`[6] * 140`.
     """
-    graph, end = nx.Graph(), None
+    edges = []
+    bridges = []
+    first = 0
     for length in check_sizes(lengths, 'lengths', 3):
-        first = len(graph)
-        nx.add_cycle(graph, range(first, first + length))
-        if end is not None:
-            graph.add_edge(end, first)
-        end = first + length // 2
-    return _data(graph)
+        edges += [(first + k, first + (k + 1) % length) for k in range(length)]
+        bridges.append((first + length // 2, first + length))
+        first += length
+    return _data(torch.tensor(edges + bridges[:-1]).T, first)
 
 
 def low_rank_graphs(

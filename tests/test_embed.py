@@ -22,9 +22,8 @@ from pyg_cutoff_decoders import (
     graphs,
 )
 from pyg_cutoff_decoders.embedding import embed as entry
-from pyg_cutoff_decoders.embedding import large, search, solver
+from pyg_cutoff_decoders.embedding import large, lbfgs, search, solver
 from pyg_cutoff_decoders.embedding.problem import Point, Problem
-from pyg_cutoff_decoders.ops import lbfgs
 
 
 def edges_of(graph):

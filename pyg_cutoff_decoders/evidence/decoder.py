@@ -231,7 +231,7 @@ class EvidenceDecoder(FactorDecoder):
             z (torch.Tensor): The embeddings, computed from the training edges.
             edge_index (torch.Tensor or Data): The validation links, or a split
                 that is labelled with them. They must not
-                :ref:`leak <leaks>`.
+                :doc:`leak </conventions>`.
             edge_type (torch.Tensor, optional): The relation of each, with
                 rules. (default: that of the graph)
             time (torch.Tensor, optional): The time of each, with a history.
