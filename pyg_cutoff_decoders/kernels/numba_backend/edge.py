@@ -141,22 +141,25 @@ def _collect(
     for first in range(0, len(grad), BLOCK):
         count = 0
         for e in range(first, min(first + BLOCK, len(grad))):
-            i, j = own[np.uint64(e)], other[np.uint64(e)]
-            i, j = (i + n if i < 0 else i), (j + m if j < 0 else j)
-            slot = np.uint64(count)
-            mine[slot, 0], mine[slot, 1], mine[slot, 2] = i, j, e
+            i = own[np.uint64(e)]
+            i = i + n if i < 0 else i
+            mine[np.uint64(count)] = e
             # No branch: it would be mispredicted half of the time.
-            count += (i >= start) & (i < stop) & (j >= 0) & (j < m)
+            count += np.uint64(i - start) < np.uint64(stop - start)
         for t in range(count):
-            i, j = mine[t, 0], mine[t, 1]
-            g = grad[np.uint64(mine[t, 2])]
+            e = mine[np.uint64(t)]
+            soon = mine[np.uint64(min(t + AHEAD, count - 1))]
+            i, j, g = own[e], other[e], grad[e]
+            i, j = (i + n if i < 0 else i), (j + m if j < 0 else j)
+            if j < 0 or j >= m:
+                continue
             if typed is not None:
                 types, weight, cone, rows, totals = typed
-                r = types[np.uint64(mine[t, 2])]
+                r = types[e]
                 if r < 0 or r >= len(weight):
                     continue
                 aa = splat(source, 0, LANES)
-            next_i, next_j = mine[t + AHEAD, 0], mine[t + AHEAD, 1]
+            next_i, next_j = own[soon], other[soon]
             scale, bb = splat(source, g, LANES), splat(source, 0, LANES)
             for block in range(len(whole) + 1):
                 k = block * LANES
@@ -383,7 +386,7 @@ def backward(
 
     def task(part: int) -> ndarray:
         totals = np.zeros(width + 1)
-        scratch = _whole(width), np.empty((BLOCK + AHEAD, 3), np.int64)
+        scratch = _whole(width), np.empty(BLOCK, np.uint64)
         by_type = np.zeros((len(w), width + 1), w.dtype) if types else totals
         for (rows, walks), *buffers in zip(sides, grads, tallies, strict=True):
             owned = share(len(rows), part, parts)
