@@ -67,8 +67,8 @@ class Format(NamedTuple):
             draft.unlink(missing_ok=True)
 
     def read(self, path: str | os.PathLike) -> dict[str, Any]:
-        """Returns the content on the CPU, in the newest version. No code in
-        the file is run."""
+        """Returns the content on the CPU, in the newest version. From torch
+        2.10 on, no code in the file can run."""
         with open(path, 'rb') as file:
             try:
                 _check_sums(file)

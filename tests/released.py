@@ -96,6 +96,24 @@ def predictor_answers(predictor):
     }
 
 
+def answers_after_add(predictor):
+    """Asks a predictor after it takes links, and after it takes a new node."""
+    labels = predictor.labels
+    sources, targets = labels if isinstance(labels, tuple) else [labels] * 2
+    sources, targets = sources[:6], targets[-6:]
+    found = []
+    for first in sources[0], 'new':
+        sources[0] = first
+        new = {'source': [first, first, sources[1]], 'target': targets[:3]}
+        predictor.add(pandas.DataFrame(new))
+        pairs = pandas.MultiIndex.from_product(
+            [sources, targets], names=['source', 'target']
+        )
+        found.append(predictor.score(pairs.to_frame(index=False)))
+        found.append(predictor.top_links(None, 3)[0][:50].clone())
+    return found
+
+
 def _events(seed):
     rng = torch.Generator().manual_seed(seed)
     return torch.randint(N, (2, 300), generator=rng), N, CASES['cutoff']()

@@ -9,6 +9,7 @@ import pytest
 import scipy.sparse
 import torch
 from cases import close, make
+from fitting import fit
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch_geometric import EdgeIndex
@@ -210,13 +211,36 @@ def test_the_cache_of_an_edge_index_states_no_size(method, wrap):
     pairs = torch.tensor([[0, 1, 2, 5], [1, 2, 0, 2]])
     index = EdgeIndex(pairs, sort_order='row')
     getattr(index, method)()
-    assert EdgeSet(wrap(index)).num_nodes == 6
+    assert EdgeSet(wrap(index), 6).num_nodes == 6
     z = torch.randn(6, 2)
     found = top_links(STOCK, z, 3, exclude=wrap(index))
     close(found, top_links(STOCK, z, 3, exclude=pairs))
     assert EdgeSet(wrap(index), (6, 3)).num_nodes == (6, 3)
     stated = EdgeIndex(pairs, sparse_size=(6, 4))
     assert EdgeSet(wrap(stated)).num_nodes == (6, 4)
+
+
+@pytest.mark.parametrize('wrap', [lambda x: x, lambda x: Data(edge_index=x)])
+def test_a_size_that_may_be_a_cache_needs_settling(wrap):
+    index = EdgeIndex([[0, 1, 2, 5], [1, 2, 0, 2]], sparse_size=(6, 3))
+    graph = wrap(index)
+    for read in (
+        EdgeSet,
+        package.PathDecoder,
+        package.fit_links,
+        lambda x: package.RuleDecoder(x, edge_type=0),
+        lambda x: package.HistoryDecoder(x, time=torch.arange(4)),
+    ):
+        with pytest.raises(ValueError, match=r"'num_nodes=\(6, 3\)'"):
+            read(graph)
+    assert EdgeSet(graph, directed=True).num_nodes == 6
+    assert EdgeSet(Data(edge_index=index, num_nodes=6)).num_nodes == 6
+    z = torch.randn(6, 2)
+    for sides, size in ((z, z[:3] + 1), (6, 3)), (z, 6):
+        predictor = package.LinkPredictor(STOCK, sides, graph)
+        assert predictor.add(graph).num_nodes == size
+        assert 1 not in predictor.top_links([0], 9, exclude=graph)[1]
+        assert fit(graph, bipartite=size != 6, directed=True).num_nodes == size
 
 
 def test_an_edge_set_keeps_what_its_container_states():

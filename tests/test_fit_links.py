@@ -7,32 +7,15 @@ import numpy as np
 import pytest
 import scipy.sparse
 import torch
+from fitting import fit
 from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.utils import stochastic_blockmodel_graph, to_undirected
 
 from pyg_cutoff_decoders import EdgeSet, LinkPredictor, fit_links
 from pyg_cutoff_decoders.edges import keys
-from pyg_cutoff_decoders.ops.paths import PathGraph
-from pyg_cutoff_decoders.predictor import (
-    contenders,
-    encoder,
-    features,
-    fit,
-    reading,
-    scale,
-    selection,
-    training,
-)
-
-
-@pytest.fixture(autouse=True)
-def clock(monkeypatch):
-    """It moves when it is read, so that no test depends on the machine."""
-    reads = itertools.count()
-    for module in fit, selection, contenders:
-        monkeypatch.setattr(module, 'monotonic', lambda: next(reads) / 100)
-    monkeypatch.setattr(selection, 'FOLDS', 2)
-    return reads
+from pyg_cutoff_decoders.evidence.neighbours.scaling import FeatureMap
+from pyg_cutoff_decoders.evidence.paths.layout import PathGraph
+from pyg_cutoff_decoders.predictor import clock, features, reading, training
 
 
 def communities(count=10, size=20, density=0.1):
@@ -47,20 +30,17 @@ def test_labels_and_the_edges_that_go_back(tmp_path):
         nx.Graph(nx.les_miserables_graph().edges),
         torch.get_rng_state(),
     )
-    predictor = fit_links(graph)
+    predictor = fit(graph)
     assert torch.get_rng_state().equal(state)
     for node in graph:
         found = {label for label, _ in predictor.suggest(node, 99)}
         assert found == set(nx.non_neighbors(graph, node))
     for label, _ in predictor.suggest('Cosette', 5):
         assert list(nx.common_neighbors(graph, 'Cosette', label))
-    assert {'chosen', 'adamic_adar', 'paths', 'popular'} < {
-        *predictor.validation
-    }
-    assert (
-        predictor.validation['chosen']
-        is predictor.validation[predictor.chosen]
-    )
+    validation = predictor.validation
+    assert predictor.chosen == 'paths + neighbours + spectrum'
+    assert {'chosen', 'adamic_adar', 'popular'} < {*validation}
+    assert validation['chosen'] is validation[predictor.chosen]
     assert repr(predictor.chosen) in repr(predictor)
     # Every path of the whole graph counts, so the held-back edges went back.
     for u, v in itertools.islice(nx.non_edges(graph), 0, None, 150):
@@ -71,14 +51,15 @@ def test_labels_and_the_edges_that_go_back(tmp_path):
     predictor.save(tmp_path / 'p.pt')
     loaded = LinkPredictor.load(tmp_path / 'p.pt')
     assert repr(loaded.validation) == repr(predictor.validation)
-    assert loaded.suggest('Cosette') == fit_links(graph).suggest('Cosette')
+    assert loaded.suggest('Cosette') == fit(graph).suggest('Cosette')
 
 
 def test_features_beat_paths_on_a_sparse_graph(device):
     edges, x = communities()
-    predictor = fit_links(Data(x, edges).to(device), time_limit=6)
+    predictor = fit(Data(x, edges).to(device), time_limit=6)
     found = predictor.validation
-    assert found['chosen'].hits[20] > 0.95 > 0.8 > found['paths'].hits[20]
+    paths = fit(edges, num_nodes=200).validation['chosen']
+    assert found['chosen'].hits[20] > 0.95 > 0.8 > paths.hits[20]
     index = predictor.top_links(None, 3)[1].cpu()
     assert (
         index // 20 == torch.arange(200)[:, None] // 20
@@ -90,7 +71,7 @@ def test_given_validation_edges_are_no_input():
     edges = edges[:, edges[0] < edges[1]]
     held = torch.rand(edges.size(1)) < 0.1
     val = edges[:, held]
-    predictor = fit_links(edges[:, ~held], directed=False, val_edge_index=val)
+    predictor = fit(edges[:, ~held], directed=False, val_edge_index=val)
     assert val[1, 0] not in predictor.top_links(val[0, :1], 200)[1]
     with pytest.raises(ValueError, match=f'{val.size(1)} that it knows'):
         predictor.evaluate(val)
@@ -104,7 +85,7 @@ def test_directions():
     i, j = communities(density=0.6)[0]
     arcs = torch.stack([i, j])[:, i < j]
     held = torch.rand(arcs.size(1)) < 0.1
-    predictor = fit_links(arcs[:, ~held], directed=True)
+    predictor = fit(arcs[:, ~held], directed=True)
     test = arcs[:, held]
     assert predictor.evaluate(test, neg_edge_index=test.flip(0)).auc > 0.9
 
@@ -120,7 +101,7 @@ def test_users_and_items(features):
             data[kind].x = torch.eye(4)[groups]
     likes = data['user', 'likes', 'item']
     likes.edge_index = (alike & (torch.rand(120, 40) < 0.5)).nonzero().T
-    best = fit_links(likes, time_limit=5).top_links(None, 1)[1]
+    best = fit(likes, time_limit=5).top_links(None, 1)[1]
     assert alike.gather(1, best).float().mean() > 0.95
 
 
@@ -142,8 +123,7 @@ def test_features_in_any_form(density):
 def scaled(x):
     graph = EdgeSet([[0], [1]], np.shape(x)[0])
     [rows] = features.read_features(x, graph, False)
-    dense, sparse = features.FeatureMap.fit(rows).apply(rows)
-    return np.hstack([dense, sparse.toarray()])
+    return FeatureMap.fit(rows).apply(rows).toarray()
 
 
 def test_each_column_is_scaled_by_its_own_kind():
@@ -153,17 +133,6 @@ def test_each_column_is_scaled_by_its_own_kind():
     assert abs(mixed[:, 0].mean()) < 1e-6 and mixed[:, 0].std() <= 1.001
     constant = np.hstack([years, np.full((40, 1), 123456.789)])
     np.testing.assert_array_equal(scaled(constant), scaled(years))
-
-
-def test_the_sparse_product():
-    matrix = torch.randn(5, 7).double().relu()
-    entries, x = scipy.sparse.csr_array(matrix), torch.randn(7, 3).double()
-    pattern = encoder.Pattern(entries, torch.device('cpu'))
-    values = torch.from_numpy(entries.data)
-    torch.testing.assert_close(pattern.times(values, x), matrix @ x)
-    assert torch.autograd.gradcheck(
-        lambda x: pattern.times(values, x), x.requires_grad_()
-    )
 
 
 def test_whether_a_graph_is_directed():
@@ -180,79 +149,66 @@ def test_whether_a_graph_is_directed():
         directed([[0, 1], [1, 2]])
 
 
-def test_a_reverse_arc_is_a_candidate_for_every_contender():
+def test_a_reverse_arc_is_a_candidate():
     graph = nx.DiGraph([(0, 1), (1, 2), (2, 0), (2, 3), (3, 4)])
-    assert {x for x, _ in fit_links(graph).suggest(1)} == {0, 3, 4}
-    edges = reading.read_graph(graph, {}, None, None, None)[0]
-    for name in None, 'jaccard':
-        ranker = contenders.heuristic(edges, name, 'torch').ranker(edges, [])
-        assert not ranker.space.undirected
+    assert {x for x, _ in fit(graph).suggest(1)} == {0, 3, 4}
+
+
+def test_the_simple_rules_are_judged_as_the_model_is():
+    found = fit(nx.gnm_random_graph(30, 200, 0, directed=True)).validation
+    assert len(found) > 5
+    assert len({len(x.ranks) for x in found.values()}) == 1
 
 
 def test_a_weight_of_zero_or_less_is_known_and_no_link():
     rows = [[1, 0, 0], [1, 1, 0], [1, 0, -1], [1, 0, -1]]
-    predictor = fit_links(scipy.sparse.csr_array(rows))
+    predictor = fit(scipy.sparse.csr_array(rows))
     assert [x for x, _ in predictor.suggest(0)] == [1, 2]
     assert [x for x, _ in predictor.suggest(2)] == [1]
 
 
 def test_the_marks_of_a_bipartite_networkx_graph():
     graph = nx.davis_southern_women_graph()
-    predictor = fit_links(graph, bipartite=True, time_limit=0)
+    predictor = fit(graph, bipartite=True, time_limit=0)
     assert predictor.labels == (graph.graph['top'], graph.graph['bottom'])
     predictor.add(nx.Graph([('E14', 'Evelyn Jefferson')]))
     found = {x for x, _ in predictor.suggest('Evelyn Jefferson')}
     assert found == {'E7', 'E10', 'E11', 'E12', 'E13'}
     with pytest.raises(ValueError, match="attribute 'bipartite'"):
-        fit_links(nx.path_graph(3), bipartite=True)
+        fit(nx.path_graph(3), bipartite=True)
 
 
 def test_a_batch_keeps_its_graphs_apart():
     ring = Data(edge_index=EdgeSet(nx.cycle_graph(6)).edge_index, num_nodes=6)
-    predictor = fit_links(Batch.from_data_list([ring] * 3))
+    predictor = fit(Batch.from_data_list([ring] * 3))
     assert {x for x, _ in predictor.suggest(6)} == {8, 9, 10}
     with pytest.raises(ValueError, match='different graphs'):
         predictor.add([[0], [7]])
 
 
-def test_each_graph_is_sorted_and_laid_out_once(monkeypatch):
-    edges, sizes, layouts = communities(30, 20, 0.2)[0], [], []
-    sort, lay_out = keys.sort_, PathGraph.__init__
-    monkeypatch.setattr(
-        keys, 'sort_', lambda x: sizes.append(len(x)) or sort(x)
-    )
-    monkeypatch.setattr(
-        PathGraph, '__init__', lambda *x: layouts.append(1) or lay_out(*x)
-    )
-    monkeypatch.setattr(contenders, 'encoders', lambda trial: None)
-    monkeypatch.setattr(selection, 'MAX_SOURCES', 2)
-    monkeypatch.setattr(scale, 'BEST', 2)
-    monkeypatch.setattr(scale, 'OTHERS', 2)
-    predictor = fit_links(edges, directed=False)
-    assert len(predictor.validation) > 7 and len(layouts) == 2
-    # The given rows, the training graph and the whole graph.
-    assert sum(x >= 0.45 * edges.size(1) for x in sizes) == 3
+def test_each_graph_is_laid_out_once_and_add_sorts_little(monkeypatch):
+    edges = communities(30, 20, 0.2)[0]
+    sizes = []
+    graphs = []
+    sort = keys.sort_
+    lay_out = PathGraph.__init__
+
+    def counted_sort(x):
+        sizes.append(len(x))
+        return sort(x)
+
+    def counted_layout(self, graph, *args):
+        graphs.append(graph)
+        lay_out(self, graph, *args)
+
+    monkeypatch.setattr(keys, 'sort_', counted_sort)
+    monkeypatch.setattr(PathGraph, '__init__', counted_layout)
+    predictor = fit(edges, directed=False, time_limit=0)
+    assert len(predictor.validation) > 7
+    assert len({*map(id, graphs)}) == len(graphs) > 1
     sizes.clear()
     predictor.add([[0], [600]]).suggest(600)
     assert max(sizes) < 9
-
-
-@pytest.mark.parametrize('name', training.RECIPES)
-def test_training_in_batches_and_embedding_anew(name, monkeypatch):
-    monkeypatch.setattr(training, 'STEP_VALUES', 16 * 100)
-    edges, x = communities(density=0.3)
-    graph = reading.read_graph(edges, {}, 200, None, None)[0]
-    inputs = training.Inputs(graph, fit._scaled(x, graph, False), x.device)
-    recipe = training.RECIPES[name]._replace(width=16)
-    run = training.Training(recipe, inputs, 'auto', torch.Generator())
-    for _ in range(80):
-        run.step()
-    decoder, z, _ = run.model()
-    best = decoder.forward_all(z, False).fill_diagonal_(-99).argmax(dim=1)
-    assert run.in_batches
-    assert (best // 20 == torch.arange(200) // 20).float().mean() > 0.8
-    plain = recipe._replace(hidden=0)
-    torch.testing.assert_close(z, inputs.encode(plain, run.means, None)[0])
 
 
 @pytest.mark.parametrize(
@@ -266,44 +222,87 @@ def test_training_in_batches_and_embedding_anew(name, monkeypatch):
     ],
 )
 def test_small_and_complete_graphs(graph, node, expected):
-    assert [x for x, _ in fit_links(graph).suggest(node, 1)] == expected
+    assert [x for x, _ in fit(graph).suggest(node, 1)] == expected
 
 
-@pytest.mark.parametrize('limit', [0, 1, 4])
-def test_the_time_limit(limit, clock):
-    edges, x = communities()
-    found = fit_links(edges, x, num_nodes=200, time_limit=limit).validation
-    assert next(clock) / 100 <= 1.1 * limit + 0.2 and 'three_paths' in found
+def answers(predictor):
+    return predictor.top_links(None, 10)[0].tolist(), repr(
+        predictor.validation
+    )
+
+
+@pytest.mark.slow
+def test_a_seed_fixes_the_predictor_whatever_the_clock(monkeypatch):
+    edges, x = communities(4, 10, 0.5)
+
+    def fitted(seed=0):
+        return answers(fit_links(edges, x, time_limit=600, seed=seed))
+
+    expected = fitted()
+    assert fitted() == expected != fitted(seed=1)
+    for step in 0.0005, 0.05, 5:  # The seconds between two looks at it.
+        ticks = itertools.count(step=step)
+        monkeypatch.setattr(clock, 'monotonic', ticks.__next__)
+        assert fitted() == expected
+
+
+def test_no_limit_gives_the_fullest_plan():
+    graph = nx.karate_club_graph()
+    endless = fit_links(graph, time_limit=float('inf'))
+    assert answers(endless) == answers(fit_links(graph, time_limit=1e9))
+
+
+def check_that_it_works(predictor, folder):
+    """Takes a predictor of :func:`communities`, with 4 of 10 nodes."""
+    best = predictor.top_links(None, 1)[1][:, 0]
+    assert (best // 10 == torch.arange(40) // 10).float().mean() > 0.9
+    assert 0 < predictor.suggest_all(1).probability.max() < 1
+    predictor.save(folder / 'p.pt')
+    loaded = LinkPredictor.load(folder / 'p.pt')
+    assert answers(loaded) == answers(predictor)
+    assert len(loaded.add([[0], [40]]).suggest(40)) == 10
+
+
+@pytest.mark.parametrize('limit', [0, 2, 4, 6])
+def test_the_emergency_stop(limit, monkeypatch, tmp_path):
+    ticks = itertools.count()  # Each step takes a second.
+    monkeypatch.setattr(clock, 'monotonic', ticks.__next__)
+    with pytest.warns(UserWarning, match=f'stopped at time_limit={limit}'):
+        predictor = fit_links(*communities(4, 10, 0.5), time_limit=limit)
+    assert next(ticks) <= limit + 2
+    check_that_it_works(predictor, tmp_path)
 
 
 @pytest.mark.parametrize(
-    'calls, names',
-    [(0, set()), (4, {'three_paths'}), (20, {'chosen', 'paths'})],
+    'step, last',
+    [
+        ('Neighbours', 'paths'),
+        ('fit_head', 'spectrum'),
+        ('pooled', 'spectrum'),
+    ],
 )
-def test_ctrl_c_gives_the_best_so_far(calls, names, monkeypatch):
-    count, evaluate = itertools.count(), selection.evaluate
+def test_ctrl_c_gives_what_is_fitted(step, last, monkeypatch, tmp_path):
+    def interrupt(*args, **kwargs):
+        raise KeyboardInterrupt
 
-    def interrupted(*args, **kwargs):
-        if next(count) == calls:
-            raise KeyboardInterrupt
-        return evaluate(*args, **kwargs)
-
-    monkeypatch.setattr(selection, 'evaluate', interrupted)
-    predictor = fit_links(nx.Graph(nx.karate_club_graph().edges))
-    assert names <= {*predictor.validation} and len(predictor.suggest(0)) == 10
+    monkeypatch.setattr(training, step, interrupt)
+    with pytest.warns(UserWarning, match='stopped on an interrupt'):
+        predictor = fit(*communities(4, 10, 0.5))
+    assert predictor.chosen.endswith(last)
+    check_that_it_works(predictor, tmp_path)
 
 
 def test_progress_and_the_callers_modes(capsys):
     graph, x = nx.karate_club_graph(), np.eye(34)
-    expected = fit_links(graph, time_limit=0).suggest(0)
+    expected = fit(graph, time_limit=0).suggest(0)
     assert capsys.readouterr().err == ''
     torch.set_default_dtype(torch.float64)
     try:
         with torch.inference_mode(), torch.autocast('cpu'):
-            found = fit_links(graph, x, time_limit=5, progress=True).suggest(0)
+            found = fit(graph, x, time_limit=5, progress=True).suggest(0)
     finally:
         torch.set_default_dtype(torch.float32)
-    assert 'Fitting the paths' in capsys.readouterr().err
+    assert 'Fitting the head' in capsys.readouterr().err
     assert len(found) == len(expected) and all(
         np.isfinite(x) for _, x in found
     )
@@ -331,4 +330,4 @@ PATH = to_undirected(torch.stack([torch.arange(99), torch.arange(1, 100)]))
 )
 def test_bad_input(options, error, message):
     with pytest.raises(error, match=message):
-        fit_links(**{'graph': PATH} | options)
+        fit(**{'graph': PATH} | options)

@@ -6,6 +6,7 @@ import networkx as nx
 import pandas
 import pytest
 import torch
+from fitting import fit
 from loaders import link_batch
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.nn import InnerProductDecoder
@@ -19,7 +20,6 @@ from pyg_cutoff_decoders import (
     RelationalDecoder,
     all_pairs_loss,
     evaluate_links,
-    fit_links,
     rank_links,
     sampled_loss,
     softmax_loss,
@@ -263,7 +263,7 @@ def test_events_that_were_just_added_leak():
     rows = torch.randint(30, (2, 200)) + torch.tensor([[0], [30]])
     table = pandas.DataFrame({'a': rows[0], 'b': rows[1], 't': range(200)})
     options = {'source': 'a', 'target': 'b', 'time': 't', 'repeats': True}
-    predictor = fit_links(table[:150], **options, time_limit=0)
+    predictor = fit(table[:150], **options, time_limit=0)
     found = predictor.evaluate(table[150:])
     assert len(found.ranks) + found.skipped['unseen'] == 50
     with pytest.raises(ValueError, match='50 of the 50.*events that'):

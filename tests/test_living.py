@@ -4,6 +4,7 @@ import copy
 import datetime
 import functools
 import itertools
+import pickle
 import struct
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,6 +15,7 @@ import pandas as pd
 import pytest
 import torch
 from cases import close
+from fitting import fit
 from torch_geometric.data import Data
 from torch_geometric.transforms import RandomLinkSplit
 
@@ -23,11 +25,12 @@ from pyg_cutoff_decoders import (
     LinkPredictor,
     PathDecoder,
     RelationalDecoder,
-    fit_links,
     top_links,
 )
+from pyg_cutoff_decoders.evidence.scorer import Scorer
 from pyg_cutoff_decoders.plots import plot_explanation
-from pyg_cutoff_decoders.predictor import contenders, encoder, fit, selection
+from pyg_cutoff_decoders.predictor import encoder
+from pyg_cutoff_decoders.predictor.training import Training
 
 DATA = Path(__file__).parent / 'data'
 KINDS = {
@@ -55,15 +58,7 @@ def rows(*pairs):
 def _fitted(kind, features):
     table, x = table_of(kind)
     x = ((None, x) if kind == 'bipartite' else x) if features else None
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(selection, 'FOLDS', 2)
-        patch.setattr(contenders, 'STEPS', 5)
-        patch.setattr(contenders._Run, 'done', property(lambda x: x.steps > 9))
-        if features:
-            patch.setattr(fit, 'choose', lambda _: 'encoder + paths')
-        return fit_links(
-            table, x, source='a', target='b', time_limit=600, **KINDS[kind]
-        )
+    return fit(table, x, source='a', target='b', **KINDS[kind])
 
 
 def fitted(kind, features=False):
@@ -80,7 +75,7 @@ def test_only_the_named_columns_count():
     other = other[['note', 'b', 'a']].astype({'a': 'category'})
     other.index = [7] * len(other)
     first, second = (
-        fit_links(x, source='a', target='b', directed=False).suggest_all()
+        fit(x, source='a', target='b', directed=False).suggest_all()
         for x in (table, other)
     )
     pd.testing.assert_frame_equal(first, second)
@@ -120,11 +115,7 @@ def test_the_chances_add_up_to_the_new_links(kind, features):
 def test_the_best_suggestions_come_true_as_often_as_said():
     graph = EdgeSet(nx.planted_partition_graph(40, 20, 0.3, 0.002, seed=0))
     train, test = graph.split(0.15)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(contenders, 'encoders', lambda trial: None)
-        predictor = fit_links(
-            train, num_new_links=len(test) // 2, time_limit=600
-        )
+    predictor = fit(train, num_new_links=len(test) // 2, time_limit=10)
     found = predictor.suggest_all(10)
     hits = len(found.merge(test.to_frame()))
     assert found.probability.sum() == pytest.approx(hits, rel=0.2)
@@ -140,21 +131,50 @@ def test_explanations(kind, features):
     )
     for a, b in ('n0', 'n5'), ('n13', 'n20'), ('n1', 'n40'), table.iloc[9]:
         found = predictor.explain(a, b, k=10**6)
-        assert sum(found.terms.values()) == pytest.approx(found.logit)
+        total = sum(found.terms.values())
+        assert total == pytest.approx(found.logit, abs=1e-4)
         assert found.logit == pytest.approx(
             predictor.score(rows((a, b))), 1e-4
         )
-        assert ('embedding' in found.terms) == features
+        assert ('features' in found.terms) == features
         simple = nx.all_simple_paths(graph, (ends[0], a), (ends[1], b), 3)
         simple = {
             tuple(x for _, x in path) for path in simple if len(path) > 2
         }
-        if predictor.chosen in ('paths', 'encoder + paths'):
-            assert {x for x in found.paths if len(x) > 2} == simple
-        assert {x for x in found.paths if len(x) > 2} <= simple
+        assert {x for x in found.paths if len(x) > 2} == simple
         assert len(found.evidence) == len(found.paths)
-        assert all(line in str(found) for line in found.evidence)
+        assert all(line in str(found) for line in found.evidence + found.alike)
         assert len(predictor.explain(a, b, k=2).paths) == len(found.paths[:2])
+
+
+@pytest.mark.parametrize('term', ['paths', 'neighbours', 'features'])
+def test_no_share_is_the_remainder(term, monkeypatch):
+    predictor = fitted('undirected', True)
+    target, logit = predictor.suggest('n0', 1)[0]
+    right = predictor.explain('n0', target).terms
+    assert sum(right.values()) == pytest.approx(logit, abs=1e-4)
+    shares = Scorer.shares
+
+    def scaled_wrongly(*args):
+        base, found = shares(*args)
+        return base, found | {term: 2 * found[term]}
+
+    monkeypatch.setattr(Scorer, 'shares', scaled_wrongly)
+    wrong = predictor.explain('n0', target).terms
+    assert wrong == right | {term: 2 * right[term]}
+    assert sum(wrong.values()) != pytest.approx(logit, abs=1e-3)
+
+
+def test_an_explanation_names_the_alike_nodes():
+    links = [(user, film) for user in ('Ann', 'Bob') for film in 'uvw']
+    links += [('Bob', 'x'), ('Cy', 'y'), ('Cy', 'z'), ('Cy', 'u')]
+    taste = pd.DataFrame([[1, 0], [0, 1], [1, 0]], ['Ann', 'Bob', 'Cy'])
+    predictor = fit(rows(*links), (taste, None), source='a', target='b')
+    by_links = 'Ann has links like those of Bob (cosine 0.87), which is linked'
+    assert f'{by_links} to x' in predictor.explain('Ann', 'x').alike
+    by_features = 'Ann has features like those of Cy (cosine 1.00), which is'
+    assert f'{by_features} linked to y' in predictor.explain('Ann', 'y').alike
+    assert predictor.explain('Ann', 'x', k=0).alike == []
 
 
 def test_the_strongest_path_avoids_the_hub_and_shows_its_arcs():
@@ -177,8 +197,10 @@ def test_a_loaded_predictor_adds_as_the_saved_one(kind, features, tmp_path):
     loaded = LinkPredictor.load(tmp_path / 'p.pt')
     assert repr(loaded) == repr(predictor)
     new = rows(*[('zoe', f'n{k}') for k in range(4)], ('n5', 'late'))
-    for x in predictor, loaded:
+    pickled = pickle.loads(pickle.dumps(predictor))
+    for x in predictor, loaded, pickled:
         assert x.add(new) is x
+    assert pickled.suggest('zoe') == predictor.suggest('zoe')
     pd.testing.assert_frame_equal(
         loaded.suggest_all(), predictor.suggest_all()
     )
@@ -213,21 +235,26 @@ def test_a_new_node_by_its_features_or_by_what_is_popular():
     predictor = fitted('undirected', True).add(rows(), x[x.columns[::-1]])
     assert all(24 <= int(x[1:]) < 36 for x, _ in predictor.suggest('cold', 3))
     graph = EdgeSet(nx.barabasi_albert_graph(30, 2, 0))
-    predictor = fit_links(graph, time_limit=0).add(nx.empty_graph(['cold']))
+    predictor = fit(graph, time_limit=0).add(nx.empty_graph(['cold']))
     assert predictor.suggest('cold')[0][0] == graph.edge_index[0].mode().values
 
 
-@pytest.mark.parametrize('kind', ['undirected', 'bipartite'])
-def test_a_large_graph_embeds_only_the_ends_again(kind, monkeypatch):
-    new = rows(('n1', 'n30'))
-    whole = fitted(kind, True).add(new)._state.model.z
+@pytest.mark.parametrize('kind', ['features', 'cosine_of_features'])
+def test_a_stored_encoder_embeds_only_the_ends_again(kind, monkeypatch):
+    def embeddings(*new):
+        file = DATA / '0.3.0' / f'encoder_paths_{kind}.pt'
+        predictor = LinkPredictor.load(file)
+        for target in new:
+            predictor.add(pd.DataFrame({'source': ['a01'], 'target': target}))
+        z = predictor._state.model.scorer.evidence[-1].z
+        return z if kind == 'features' else torch.cat(z)
+
+    target = 'a20' if kind == 'features' else 'b20'
+    old = embeddings()
+    whole = embeddings(target)
     monkeypatch.setattr(encoder, '_CHEAP', 0)
     monkeypatch.setattr(encoder, '_FEW', 1)
-    old = fitted(kind, True)._state.model.z
-    local = fitted(kind, True).add(new)._state.model.z
-    old, local, whole = (
-        torch.cat(z) if kind == 'bipartite' else z for z in (old, local, whole)
-    )
+    local = embeddings(target)
     moved = (local != old).any(dim=1)
     assert moved.sum() == 2
     assert (local - whole)[moved].norm() < (old - whole)[moved].norm() / 2
@@ -272,9 +299,17 @@ def test_bad_input_changes_nothing(call, error, message):
     assert predictor.suggest('n1', 99) == before
 
 
+def test_features_that_a_model_cannot_read_are_refused():
+    x = table_of('bipartite')[1]
+    with pytest.raises(ValueError, match="'x' must be left out"):
+        fitted('undirected').add(rows(), x)
+    with pytest.raises(ValueError, match=r"'x\[0\]' must be left out"):
+        fitted('bipartite', True).add(rows(), (x, x))
+
+
 def test_a_label_cannot_change_sides():
     table = rows(('ann', 'bob'), ('cy', 'di'))
-    predictor = fit_links(table, source='a', target='b')
+    predictor = fit(table, source='a', target='b')
     with pytest.raises(ValueError, match="'bob' on both sides"):
         predictor.add(rows(('bob', 'di')))
 
@@ -283,12 +318,12 @@ def test_integer_labels_refuse_bare_indices():
     graph = nx.relabel_nodes(
         nx.Graph(nx.karate_club_graph().edges), (1).__add__
     )
-    predictor, pair = fit_links(graph, time_limit=0), [[1], [10]]
+    predictor, pair = fit(graph, time_limit=0), [[1], [10]]
     for call in predictor.score, predictor.evaluate, predictor.add:
         with pytest.raises(ValueError, match='pass a table'):
             call(pair)
     with pytest.raises(ValueError, match='pass a table'):
-        fit_links(graph, val_edge_index=pair)
+        fit(graph, val_edge_index=pair)
     table = pd.DataFrame({'source': [1], 'target': [10]})
     assert predictor.score(table) == pytest.approx(
         dict(predictor.suggest(1, 99))[10], abs=1e-5
@@ -313,7 +348,7 @@ def test_splits_as_validation_and_as_test_links():
     graph = EdgeSet(nx.planted_partition_graph(4, 10, 0.6, 0.02, seed=0))
     data = Data(edge_index=graph.edge_index, num_nodes=40)
     train, val, test = RandomLinkSplit(0.1, 0.2, is_undirected=True)(data)
-    predictor = fit_links(train, val_edge_index=val)
+    predictor = fit(train, val_edge_index=val)
     links = test.edge_label_index[:, test.edge_label > 0]
     assert predictor.evaluate(test).ranks.equal(
         predictor.evaluate(links).ranks
@@ -322,22 +357,29 @@ def test_splits_as_validation_and_as_test_links():
         predictor.evaluate(val)
 
 
-def test_the_reported_links_have_no_part_in_the_choice():
-    graph = EdgeSet(nx.gnm_random_graph(60, 200, 0))
-    graph = fit.in_order(graph, False)
-    args = False, [None], 'cpu', torch.Generator(), str
-    trial = selection.Trial(*graph.split(0.3), *args)
-    degree = torch.zeros(60, 60)
-    degree[tuple(trial.held.edge_index)] = 5
-    cheat = contenders.Model(lambda z, x: (z + z.T)[tuple(x)], degree)
-    assert trial.offer('cheat', cheat) == 1
-    assert selection.report([trial])['cheat'].mrr < 0.1
+def test_the_reported_links_have_no_part_in_the_fit(monkeypatch):
+    """On a graph of noise, a decoder knows the links that weigh it."""
+    train, val = EdgeSet(nx.gnm_random_graph(100, 500, 0)).split(0.3)
+    known = torch.zeros(100, 100)
+    weigh = Training._with_decoder
+
+    def leak(self, decoder, given, links):
+        decoder.evidence[0].z[tuple(links.edge_index)] = 5
+        return weigh(self, decoder, given, links)
+
+    def cheat(z, index):
+        return (z + z.T)[tuple(index)] - 1
+
+    monkeypatch.setattr(Training, '_with_decoder', leak)
+    predictor = fit(train, decoder=cheat, z=known, val_edge_index=val)
+    assert predictor.score(val).max() > predictor.score(train).max()
+    assert max(x.mrr for x in predictor.validation.values()) < 0.13
 
 
 def test_repeats_suggests_known_pairs():
     table = pd.concat([table_of('directed')[0]] * 2)
     options = {'source': 'a', 'target': 'b', 'directed': True, 'time_limit': 0}
-    predictor = fit_links(table, repeats=True, **options)
+    predictor = fit(table, repeats=True, **options)
     assert len(predictor.suggest('n1', 99)) == 59
     assert predictor.evaluate(table).skipped['known'] == 0
 
@@ -357,6 +399,20 @@ def test_threads_see_the_old_state_or_the_new():
     with ThreadPoolExecutor(8) as pool:
         assert all(pool.map(work, range(120)))
     assert predictor.num_nodes == 62
+
+
+def test_threads_share_a_fitted_predictor():
+    predictor = fitted('undirected', True)
+    alone = fitted('undirected', True)
+    new = [rows((f'new {k}', f'n{k}')) for k in range(4)]
+    lists = [alone.suggest('n1')] + [alone.add(x).suggest('n1') for x in new]
+    with ThreadPoolExecutor(4) as pool:
+        found = []
+        for links in new:
+            found += [pool.submit(predictor.suggest, 'n1') for _ in range(4)]
+            predictor.add(links)
+    assert all(x.result() in lists for x in found)
+    assert predictor.suggest('n1') == lists[-1]
 
 
 def test_any_decoder(tmp_path):

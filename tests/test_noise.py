@@ -13,6 +13,7 @@ import networkx as nx
 import pandas
 import pytest
 import torch
+from fitting import fit
 from loaders import link_batch
 from torch_geometric import EdgeIndex
 from torch_geometric.data import Batch, Data, HeteroData, TemporalData
@@ -32,7 +33,6 @@ from pyg_cutoff_decoders import (
     PathDecoder,
     RuleDecoder,
     evaluate_links,
-    fit_links,
     rank_links,
 )
 
@@ -223,7 +223,7 @@ def ranked(decoder, case):
 
 
 def fitted(case, **options):
-    return fit_links(case.train, directed=case.directed, **FIT, **options)
+    return fit(case.train, directed=case.directed, **FIT, **options)
 
 
 ENTRANCES = {
@@ -301,7 +301,7 @@ def table(events):
 def fitted_table(case):
     columns = {x: x for x in ('source', 'target', 'time')}
     options = {'directed': True, 'repeats': True} | columns | FIT
-    return fit_links(table(case.train), **options)
+    return fit(table(case.train), **options)
 
 
 TIMED_CASES = {

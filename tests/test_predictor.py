@@ -197,7 +197,7 @@ def test_a_new_process_answers_alike():
 @pytest.mark.parametrize(
     'change, message',
     [
-        (lambda saved: saved | {'version': 3}, 'newer format version 3'),
+        (lambda saved: saved | {'version': 4}, 'newer format version 4'),
         (lambda saved: saved | {'left': None}, 'wrong fields'),
         (lambda saved: saved | {'known': saved['known'] + 99}, 'wrong fields'),
         (lambda saved: saved | {'labels': ['[1]']}, 'wrong fields'),

@@ -11,6 +11,7 @@ from released import (
     COUNTED,
     LATER,
     MODULES,
+    answers_after_add,
     counted_results,
     later_results,
     living_answers,
@@ -26,6 +27,7 @@ SAVED = {
     for release in ('0.1.0', '0.2.0')
 }
 ANSWERS = torch.load(DATA / 'predictor_answers_0.2.0.pt', weights_only=True)
+ADDED = torch.load(DATA / 'added_to_v1_0.3.0.pt', weights_only=True)
 LATEST = torch.load(DATA / 'answers_0.3.0.pt', weights_only=True)
 
 
@@ -76,6 +78,14 @@ def test_predictor(kind):
     assert dict(found['suggested']) == suggested
     if kind != 'fitted':  # Its integer labels differ from its indices.
         close(predictor.score([[0, 1, 2], [5, 7, 9]]), expected['scores'])
+
+
+@pytest.mark.parametrize('kind', ADDED)
+def test_predictor_of_version_1_after_add(kind, tmp_path):
+    predictor = LinkPredictor.load(DATA / f'predictor_{kind}_v1.pt')
+    predictor.save(tmp_path / 'p.pt')
+    for each in predictor, LinkPredictor.load(tmp_path / 'p.pt'):
+        close(answers_after_add(each), ADDED[kind])
 
 
 @pytest.mark.parametrize('name', COUNTED)

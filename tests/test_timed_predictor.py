@@ -6,15 +6,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from fitting import fit
 from streams import conversations, fashions, strong_ties
 
 from pyg_cutoff_decoders import (
     EdgeSet,
     HistoryDecoder,
     LinkPredictor,
-    fit_links,
+    PathDecoder,
 )
-from pyg_cutoff_decoders.predictor import fit
 
 COLUMNS = {'source': 'user', 'target': 'item', 'time': 'day'}
 
@@ -32,13 +32,9 @@ def purchases():
 
 
 @functools.cache
-def shop(winner):
-    """Returns a predictor of the first 2,700 purchases, which all contenders
-    entered and ``winner`` won."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fit, 'choose', lambda trials: winner)
-        patch.setattr('pyg_cutoff_decoders.predictor.contenders.STEPS', 2)
-        return fit_links(purchases()[:2700], **COLUMNS, time_limit=1000)
+def shop():
+    """Returns a predictor of the first 2,700 purchases."""
+    return fit(purchases()[:2700], **COLUMNS)
 
 
 def copy_of(predictor, folder):
@@ -48,19 +44,17 @@ def copy_of(predictor, folder):
 
 def test_times_are_used_and_the_estimate_holds():
     past, future = purchases()[:2700], purchases()[2700:]
-    predictor = fit_links(past, **COLUMNS, time_limit=1000)
-    assert predictor.chosen.startswith(('history', 'recently'))
-    assert {'recently_popular', 'paths'} < set(predictor.validation)
+    predictor = shop()
+    assert 'history' in predictor.chosen
+    assert {'recently_popular', 'three_paths'} < set(predictor.validation)
     mrr = predictor.evaluate(future).mrr
-    assert mrr > 1.5 * predictor.validation['paths'].mrr
+    timeless = fit(past, source='user', target='item')
+    assert mrr > 1.5 * timeless.evaluate(future).mrr
     assert 1 / 2 < predictor.validation['chosen'].mrr / mrr < 2
 
 
-@pytest.mark.parametrize(
-    'winner', ['recently_popular', 'history + encoder + paths']
-)
-def test_a_history_is_stored_extended_and_explained(winner, tmp_path):
-    predictor, table = shop(winner), purchases()
+def test_a_history_is_stored_extended_and_explained(tmp_path):
+    predictor, table = shop(), purchases()
     loaded = copy_of(predictor, tmp_path)
     pd.testing.assert_frame_equal(
         loaded.suggest_all(3), predictor.suggest_all(3)
@@ -91,22 +85,25 @@ def test_a_history_is_stored_extended_and_explained(winner, tmp_path):
     assert '[2024-' in why.evidence[0]
 
 
-def test_the_shares_of_a_mix_are_those_of_its_terms():
-    state = shop('history + encoder + paths')._state
-    history, paths = state.model.terms
-    matrix, space, _ = state.ranker
-    index = torch.tensor([[0, 5, 9], [3, 7, 100]])
-    expected = history.scale * history.term_logits(index, None)
-    expected += history.offset + history.mix * paths(
-        state.model.z, index, sigmoid=False
-    )
-    found = matrix.scores(space, index)
-    torch.testing.assert_close(found.float(), expected, atol=1e-4, rtol=1e-4)
+def test_a_history_wraps_paths(tmp_path):
+    events = conversations(300, 30)
+    paths = PathDecoder(events, heuristic='jaccard')
+    decoder = HistoryDecoder(events, decoder=paths, heuristic='last_contact')
+    index = torch.tensor([[0, 5, 9], [3, 7, 20]])
+    inner = decoder.mix * paths(None, index, sigmoid=False)
+    assert inner.any()
+    alone = HistoryDecoder(events, heuristic='last_contact')
+    expected = inner + decoder.scale * alone(None, index, sigmoid=False)
+    predictor = copy_of(LinkPredictor(decoder, None), tmp_path)
+    torch.testing.assert_close(predictor.score(index), expected)
+    why = predictor.explain(0, 3)
+    assert {'history', 'paths'} < {*why.terms}
+    assert sum(why.terms.values()) == pytest.approx(float(expected[0]))
 
 
 def test_repeats_suggests_known_pairs_and_names_their_events():
     past, future = conversations().split(0.05)
-    predictor = fit_links(past, repeats=True, time_limit=1000)
+    predictor = fit(past, repeats=True)
     assert 'last_contact' in predictor.validation
     assert predictor.evaluate(future).skipped['known'] == 0
     i, j = past.edge_index[:, -1].tolist()
@@ -123,16 +120,17 @@ def test_repeats_are_learnt_without_times():
         EdgeSet(habits[:, rng.integers(400, size=count)], (280, 90))
         for count in (2500, 200)
     )
-    predictor = fit_links(past, repeats=True, time_limit=1000)
+    predictor = fit(past, repeats=True, time_limit=20)
     assert predictor.evaluate(future).mrr > 0.8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize('timed', [False, True])
 def test_weights_win_where_only_they_tell(timed):
     past, future = strong_ties(timed, size=260).split(0.1)
     future = future.select(future.edge_weight > 1)
     with_weights, without = (
-        fit_links(graph, time_limit=1000).evaluate(future).mrr
+        fit(graph).evaluate(future).mrr
         for graph in (past, past.replace(edge_weight=None))
     )
     assert with_weights > 1.15 * without
@@ -143,7 +141,7 @@ def test_a_handful_of_events_gets_an_answer(times):
     index = torch.tensor([[0, 1, 2], [1, 2, 3]])[:, : len(times)]
     graph = EdgeSet(index, 5, time=torch.tensor(times), directed=True)
     for repeats, count in (False, 3), (True, 4):
-        assert len(fit_links(graph, repeats=repeats).suggest(0)) == count
+        assert len(fit(graph, repeats=repeats).suggest(0)) == count
 
 
 def test_a_users_own_history_is_stored(tmp_path):

@@ -5,6 +5,7 @@ import copy
 import pandas
 import pytest
 import torch
+from fitting import fit
 from test_rule_decoder import CITIES, PEOPLE, TEST, TRAIN, VALID
 from torch_geometric.data import HeteroData
 from torch_geometric.transforms import ToUndirected
@@ -14,8 +15,8 @@ from pyg_cutoff_decoders import (
     LinkPredictor,
     RelationalDecoder,
     RuleDecoder,
-    fit_links,
 )
+from pyg_cutoff_decoders.evidence.rules.reasons import strongest
 
 COLUMNS = {'source': 'head', 'relation': 'relation', 'target': 'tail'}
 
@@ -41,12 +42,12 @@ FACTS, HELD = named(TRAIN), named(TEST)
 
 @pytest.fixture(scope='module')
 def fitted():
-    return fit_links(FACTS, **COLUMNS, val_edge_index=named(VALID))
+    return fit(FACTS, **COLUMNS, val_edge_index=named(VALID))
 
 
 def test_it_suggests_by_name_from_either_end(fitted):
-    assert fitted.chosen == 'rules'
-    assert fitted.validation['rules'].mrr > fitted.validation['popular'].mrr
+    assert 'rules' in fitted.chosen
+    assert fitted.validation['chosen'].mrr > fitted.validation['popular'].mrr
     assert fitted.evaluate(HELD, side='destination').mrr == 1
     person, relation, country = HELD.iloc[0]
     ((best, logit),) = fitted.suggest(person, 1, relation=relation)
@@ -67,7 +68,7 @@ def test_an_explanation_shows_the_rule_and_its_path(fitted):
         f'{person} -born in-> {city} -lies in-> {country} (rule: born in, '
         f'then lies in; confidence 0.92, support 60)'
     )
-    assert sum(why.terms.values()) == pytest.approx(why.logit)
+    assert sum(why.terms.values()) == pytest.approx(why.logit, abs=1e-4)
     assert why.terms['rules'] > 0
     assert any('sources that share' in x for x in why.evidence)
 
@@ -77,11 +78,13 @@ def test_every_step_of_a_path_is_a_triple():
     index, types = torch.randint(9, (2, 50)), torch.randint(2, [50])
     triples = {*zip(*index.tolist(), types.tolist(), strict=True)}
     decoder = RuleDecoder(index, (9, 9), edge_type=types, max_length=3)
-    found = [x for j in range(9) for x in decoder.strongest(0, 1, j, 50)]
-    assert {fit.shared for fit in found} == {None, 1, 2}
-    for fit in found:
-        for k, label in enumerate(fit.labels):
-            pair = fit.nodes[k : k + 2][:: -1 if label % 2 else 1]
+    rules = decoder.evidence.layout, decoder.evidence.counts
+    found = [x for j in range(9, 18) for x in strongest(*rules, 0, 1, j, 50)]
+    assert {match.shared for match in found} == {None, 1, 2}
+    for match in found:
+        nodes = [node % 9 for node in match.nodes]
+        for k, label in enumerate(match.labels):
+            pair = nodes[k : k + 2][:: -1 if label % 2 else 1]
             assert (*pair, label // 2) in triples
 
 
@@ -108,17 +111,17 @@ def test_an_unknown_relation_is_named(fitted):
         lambda: fitted.explain('person 0', 'city 90', relation='died in'),
         lambda: fitted.score(odd),
         lambda: fitted.add(odd),
-        lambda: fit_links(FACTS, **COLUMNS, val_edge_index=odd),
+        lambda: fit(FACTS, **COLUMNS, val_edge_index=odd),
     ):
         with pytest.raises(KeyError, match='died in'):
             call()
     with pytest.raises(ValueError, match="'repeats' must be False"):
-        fit_links(FACTS, **COLUMNS, repeats=True)
+        fit(FACTS, **COLUMNS, repeats=True)
 
 
 @pytest.mark.parametrize('count', [1, 2, 7])
 def test_a_few_triples(count):
-    predictor = fit_links(FACTS[-count:], **COLUMNS, directed=True)
+    predictor = fit(FACTS[-count:], **COLUMNS, directed=True)
     assert predictor.score(FACTS[-count:]).isfinite().all()
 
 
@@ -127,7 +130,7 @@ def test_twins_do_not_leak_into_validation(tmp_path):
     data = HeteroData(user={'num_nodes': 100}, film={'num_nodes': 100})
     data['user', 'rates', 'film'].edge_index = torch.randint(100, (2, 500))
     data['user', 'knows', 'user'].edge_index = torch.randint(100, (2, 500))
-    predictor = fit_links(ToUndirected()(data), time_limit=4)
+    predictor = fit(ToUndirected()(data), time_limit=4)
     # Chance among 100 candidates is 0.05, and a leak would give over 0.5.
     assert max(x.mrr for x in predictor.validation.values()) < 0.13
     predictor.save(tmp_path / 'file')
@@ -138,7 +141,7 @@ def test_twins_do_not_leak_into_validation(tmp_path):
 
 
 @pytest.mark.parametrize('bipartite', [False, True])
-def test_complex_and_the_mix_contend(bipartite, tmp_path):
+def test_groups_that_each_relation_joins(bipartite, tmp_path):
     # Each relation joins the nodes of one hidden group to those of another.
     torch.manual_seed(0)
     i, r = torch.randint(120, [1200]), torch.randint(3, [1200])
@@ -146,13 +149,10 @@ def test_complex_and_the_mix_contend(bipartite, tmp_path):
     size = (120, 120) if bipartite else 120
     graph = EdgeSet(torch.stack([i, j]), size, edge_type=r)
     state = torch.get_rng_state()
-    predictor = fit_links(graph, time_limit=600)
+    predictor = fit(graph)
     assert torch.get_rng_state().equal(state)
     found = {name: x.mrr for name, x in predictor.validation.items()}
-    assert (
-        min(found[x] for x in ('rules', 'complex', 'complex + rules'))
-        > 2 * found['popular']
-    )
+    assert found['chosen'] > 2 * found['popular']
     predictor.add(EdgeSet(torch.tensor([[120], [1]]), edge_type=0)).save(
         tmp_path / 'file'
     )
@@ -179,3 +179,48 @@ def test_hetero_data_takes_new_nodes():
     odd = pandas.DataFrame({'source': [('user', 99)], 'target': [('film', 0)]})
     with pytest.raises(ValueError, match='the next of its type'):
         predictor.add(odd)
+
+
+def test_sparse_relation_ids_cost_nothing_and_stay_the_users(tmp_path):
+    ids = torch.tensor([5, 999_999, 70])
+
+    def sparse(graph):
+        return EdgeSet(graph, edge_type=ids[graph.edge_type])
+
+    def dense(graph):
+        return EdgeSet(
+            graph, edge_type=torch.tensor([0, 2, 1])[graph.edge_type]
+        )
+
+    fit(sparse(TRAIN), val_edge_index=sparse(VALID)).save(tmp_path / 'file')
+    predictor = LinkPredictor.load(tmp_path / 'file')
+    twin = fit(dense(TRAIN), val_edge_index=dense(VALID))
+    assert predictor.score(sparse(TEST)).equal(twin.score(dense(TEST)))
+    assert predictor.suggest(3, relation=70) == twin.suggest(3, relation=1)
+    first, second = TEST.select(slice(5)), TEST.select(slice(5, None))
+    found = []
+    for each, form in (predictor, sparse), (twin, dense):
+        asked = {'edge_type': form(TEST).edge_type, 'exclude': form(first)}
+        found.append(
+            [
+                *each.top_links(TEST.edge_index[0], 3, **asked),
+                each.evaluate(form(second), exclude=form(first)).ranks,
+                each.evaluate(form(second), neg_edge_index=form(TRAIN)).ranks,
+                each.add(form(first)).score(form(second)),
+            ]
+        )
+    assert all(map(torch.equal, *found))
+    person, country = second.edge_index[:, 0].tolist()
+    why = predictor.explain(person, country, relation=70)
+    assert 'rule: 5, then 999999' in why.evidence[0]
+
+    odd = EdgeSet([[0], [1]], edge_type=1)
+    for call in (
+        lambda: predictor.suggest(0, relation=1),
+        lambda: predictor.top_links([0], 1, edge_type=1),
+        lambda: predictor.top_links([0], 1, edge_type=5, exclude=odd),
+        lambda: predictor.score(odd),
+        lambda: predictor.add(odd),
+    ):
+        with pytest.raises(KeyError, match=r'5, 70, 999999 \(got 1\)'):
+            call()

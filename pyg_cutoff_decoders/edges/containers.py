@@ -99,9 +99,9 @@ def _read_edge_index(index: EdgeIndex) -> Fields:
     if n is None or m is None:
         return {'edge_index': index}
     if n != m and index.numel() > 0:
-        # PyG caches this as the size of an index that was given none.
+        # PyG also caches this as the size of an index that was given none.
         if (index.as_tensor().amax(dim=1) + 1).tolist() == [n, m]:
-            return {'edge_index': index}
+            return {'edge_index': index, 'may_be_bipartite': True}
     return {'edge_index': index} | _shape(n, m)
 
 
@@ -314,14 +314,15 @@ def is_table(x: Any) -> bool:
 
 
 def node_features(graph: Any) -> Any:
-    """Returns the ``x`` that a PyG container brings, which is a pair for a
-    bipartite edge store."""
+    """Returns the ``x`` that a PyG container brings. That is a pair for a
+    bipartite edge store, and a ``dict`` by type for a ``HeteroData``."""
+    if isinstance(graph, HeteroData):
+        return graph.collect('x', allow_empty=True) or None
     if not isinstance(graph, (Data, EdgeStorage)):
         return None
     x = tuple(store.get('x') for store in _node_stores(graph)[1])
-    return (
-        x if isinstance(graph, EdgeStorage) and graph.is_bipartite() else x[0]
-    )
+    is_pair = isinstance(graph, EdgeStorage) and graph.is_bipartite()
+    return x if is_pair else x[0]
 
 
 def bipartite_marks(graph: Any, labels: Any, name: str) -> Tensor:

@@ -100,6 +100,8 @@ class EdgeSet:
     sides_inferred: bool = _in_schema('sides_inferred')
     # Whether this was a square matrix whose rows may be the destinations.
     may_be_transposed = False
+    # Whether this was an `EdgeIndex` whose two sizes may be only PyG's cache.
+    may_be_bipartite = False
     # What was derived from the edges. Only a set that owns them keeps any.
     _kept: dict[Hashable, tuple[tuple[Any, ...], Any]] | None = None
 
@@ -227,9 +229,8 @@ class EdgeSet:
             held = (order < wanted).to(owner.device)[owner]
         else:
             later = len(graph) - sizes.cumsum(0)[:-1]
-            held = (
-                owner > (later - round(fraction * len(graph))).abs().argmin()
-            )
+            last = (later - round(fraction * len(graph))).abs().argmin()
+            held = owner > last
         graph = graph.replace(stated_size=graph.shape)
         return graph.select(~held), graph.select(held)
 
@@ -284,10 +285,8 @@ class EdgeSet:
             wanted = [like.schema.full_relation(x) for x in self.relations]
             names, ids = extend(like.relation_names(), wanted, f"'{name}'")
             types = ids[types.cpu()]
-            if isinstance(names, range):
-                schema = schema.replace(relations=None)
-            else:
-                schema = schema.replace(relations=names)
+            is_bare = isinstance(names, range)
+            schema = schema.replace(relations=None if is_bare else names)
         like.check_times(self.time, name, self.time_dtype)
         return self.replace(
             edge_index=torch.stack([i[index[0]], j[index[1]]]),
@@ -295,6 +294,20 @@ class EdgeSet:
             schema=schema,
             stated_size=schema.stated_size,
         )
+
+    def with_types_as_labels(self, known: Names, name: str) -> 'EdgeSet':
+        """Returns the set with its bare edge types as the names of relations.
+        The ``known`` ones are numbered first.
+
+        :meta private:
+        """
+        if self.edge_type is None or self.relations is not None:
+            return self
+        used, types = self.edge_type.cpu().unique(return_inverse=True)
+        names, ids = extend(known, used.tolist(), f"'{name}'")
+        types = ids[types].to(self.edge_index.device)
+        fields = {'relations': names, 'types_are_labels': True}
+        return self.replace(edge_type=types, **fields)
 
     def check_times(self, times: Any, name: str, dtype: Any = None) -> None:
         """Raises unless ``times`` can be compared with those of the edges. The
@@ -317,19 +330,15 @@ class EdgeSet:
             name: torch.cat([x, getattr(more, name)], dim=-1)
             for name, x in self.tensors().items()
         }
-        nodes = {
-            name: getattr(more, name)
-            for name in ('labels', 'node_types', 'batch')
-        }
+        fields = 'labels', 'node_types', 'batch'
+        nodes = {name: getattr(more, name) for name in fields}
         kept: dict[Hashable, Any] = {}
         for key, (_, keys) in list((self._kept or {}).items()):
             if isinstance(key, tuple) and key[0] == 'pair keys':
                 end = 0 if key[2] else 1
                 widths = self.shape[end], more.shape[end]
                 kept[key] = (), merge(keys, more.pair_keys(*key[1:]), *widths)
-        return self.replace(
-            **rows, **nodes, stated_size=more.shape, _kept=kept
-        )
+        return self.replace(**rows | nodes, stated_size=more.shape, _kept=kept)
 
     @classmethod
     def of(cls, **fields: Any) -> 'EdgeSet':
@@ -387,6 +396,15 @@ class EdgeSet:
         """
         if self.is_prepared and device in (None, self.edge_index.device):
             return self
+        is_settled = self.bipartite is not None or self.directed is not None
+        if self.may_be_bipartite and not is_settled:
+            n, m = (self.edge_index.amax(dim=1) + 1).tolist()
+            raise ValueError(
+                f"'{name}' is an 'EdgeIndex' of the size ({n}, {m}), which it "
+                f'may have been given or PyG may have cached; pass '
+                f"'num_nodes=({n}, {m})' for two sets of nodes, or "
+                f"'num_nodes={max(n, m)}' for one"
+            )
         for end, size in enumerate(self.shape):
             if check_count(size, 'num_nodes', 0) > MAX_NODES:
                 raise ValueError(
@@ -433,14 +451,7 @@ class EdgeSet:
     @cached_property
     def num_nodes(self) -> int | tuple[int, int]:
         r"""The number of nodes, or of sources and of destinations."""
-        n, m = (
-            max(0, int(ids.max()) + 1 if len(ids) else 0)
-            if size is None
-            else size
-            for size, ids in zip(
-                self.stated_size, self.edge_index, strict=True
-            )
-        )
+        n, m = map(_size_of_side, self.stated_size, self.edge_index)
         return (n, m) if self.bipartite else max(n, m)
 
     @property
@@ -606,6 +617,12 @@ class EdgeSet:
             shown.append(f'directed={self.directed}')
         parts = [f'{len(self)} edges', f'num_nodes={self.num_nodes}', *shown]
         return f'EdgeSet({", ".join(parts)})'
+
+
+def _size_of_side(stated: int | None, ids: Tensor) -> int:
+    if stated is not None:
+        return stated
+    return max(0, int(ids.max()) + 1) if len(ids) else 0
 
 
 def _check_finite(values: Tensor, name: str) -> None:

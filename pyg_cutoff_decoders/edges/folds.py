@@ -13,9 +13,8 @@ from .keys import encode
 
 def is_ordered(graph: EdgeSet) -> bool:
     """Returns whether the links have more than one time."""
-    return graph.time is not None and bool(
-        (graph.time != graph.time[:1]).any()
-    )
+    time = graph.time
+    return time is not None and bool((time != time[:1]).any())
 
 
 def hold_back(
@@ -94,10 +93,8 @@ def _reverses(graph: EdgeSet) -> tuple[Tensor, Tensor]:
     )
     answers = arcs @ reverses.T
     opposite = np.ravel(answers.argmax(axis=1))
-    answered = answers[np.arange(shape[0]), opposite]
-    unanswered = torch.from_numpy(
-        arcs.sum(axis=1)[opposite] - answered.ravel()
-    )
+    answered = answers[np.arange(shape[0]), opposite].ravel()
+    unanswered = torch.from_numpy(arcs.sum(axis=1)[opposite] - answered)
 
     own, row = encode(relation, pair, len(pairs)).sort()
     wanted = encode(torch.from_numpy(opposite)[relation], turned, len(pairs))

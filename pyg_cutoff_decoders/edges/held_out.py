@@ -174,13 +174,10 @@ def _check_split(
         # loader samples the two types apart, which leaves only the name.
         named = other._key[1] == f'rev_{store._key[1]}'
         if named if split.is_batch else are_edges(edges, twins, False).all():
-            _refuse(
-                held,
-                are_edges(held, twins, False),
-                name,
-                f'the reverse edge type {other._key}',
-                "pass it to 'RandomLinkSplit' as 'rev_edge_types'",
-            )
+            reverse_type = f'the reverse edge type {other._key}'
+            remedy = "pass it to 'RandomLinkSplit' as 'rev_edge_types'"
+            leaked = are_edges(held, twins, False)
+            _refuse(held, leaked, name, reverse_type, remedy)
     if kind.symmetric and not (kind.typed or kind.bipartite):
         remedy = (
             f'{_SPLIT_IN_PAIRS}, or judge a directed one with a decoder that '
@@ -246,14 +243,12 @@ def _check_reverses(
     if kind.typed and (old | new).all():
         old, new = found(typed=True)
         if links.edge_type is not None:
-            triples = torch.cat(
-                [
-                    torch.vstack([x.edge_index, x.edge_type]).to(old.device)
-                    for x in (links, *graphs)
-                    if x.edge_type is not None
-                ],
-                dim=1,
-            )
+            parts = [
+                torch.vstack([x.edge_index, x.edge_type]).to(old.device)
+                for x in (links, *graphs)
+                if x.edge_type is not None
+            ]
+            triples = torch.cat(parts, dim=1)
             keys = twin_keys(triples, int(triples[:2].max()) + 1)
             own = keys[: len(links)]
             owner, counts = own.unique(True, True, True)[1:]

@@ -52,7 +52,8 @@ def contains(keys: Tensor, queries: Tensor) -> Tensor:
     """Returns which ``queries`` are among the sorted ``keys``."""
     if len(keys) == 0:
         return torch.zeros_like(queries, dtype=torch.bool)
-    at = torch.searchsorted(keys, queries).clamp(max=len(keys) - 1)
+    at = torch.searchsorted(keys, queries.contiguous())
+    at.clamp_(max=len(keys) - 1)
     return keys[at] == queries
 
 

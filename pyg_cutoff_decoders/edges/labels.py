@@ -1,10 +1,10 @@
 """The names that users have for nodes and relations."""
 
 import datetime
-import difflib
 import json
 import unicodedata
 from collections.abc import Hashable, Iterable, Sequence
+from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
 
@@ -133,9 +133,7 @@ def nearest(names: Names, label: Any) -> str:
     texts = {str(x).casefold(): x for x in names[:200_000]}
     # A title is often given without its end, such as a year.
     close = [x for x in texts if len(text) > 2 and x.startswith(text)]
-    close = sorted(close, key=len)[:3] or difflib.get_close_matches(
-        text, texts
-    )
+    close = sorted(close, key=len)[:3] or get_close_matches(text, texts)
     shown = ' or '.join(repr(texts[x]) for x in close)
     return f'; did you mean {shown}?' if close else ''
 

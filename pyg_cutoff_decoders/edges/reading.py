@@ -19,7 +19,7 @@ from .containers import (
     read_node_types,
 )
 from .keys import encode, union
-from .schema import type_ranges
+from .schema import Schema, type_ranges
 
 _READERS = {
     'edge_type': read_types,
@@ -154,19 +154,18 @@ def typed_pairs(
 
 
 def read_labelled(
-    graph: Any, fields: Fields, name: str, positive: bool = True
+    graph: Any, schema: Schema, name: str, positive: bool = True
 ) -> Fields | None:
     """Returns the labelled links or negatives of a split, whose own edges
-    have the ``fields``. A graph that is no split gives ``None``."""
+    have the ``schema``. A graph that is no split gives ``None``."""
     if (stores := edge_stores(graph)) is None:
         if (pairs := labelled_pairs(graph, name, positive)) is None:
             return None
         flat = pairs.flatten(1) if isinstance(pairs, Tensor) else pairs
         return {'edge_index': read_index(flat, name)}
-    schema = fields['schema']
     found = {}
     for kind, store in stores.items():
-        part = read_labelled(store, fields, name, positive)
+        part = read_labelled(store, schema, name, positive)
         if part is not None and kind in schema.relations:
             found[kind] = part['edge_index']
         elif part is not None:
@@ -175,6 +174,6 @@ def read_labelled(
                 f'merged with its reverse; split that reverse, or pass one '
                 f'edge store'
             )
-    if not found:
+    if not (found and schema.node_types):
         return None
     return typed_pairs(found, schema.relations, schema.node_types)

@@ -35,6 +35,8 @@ class Schema:
     labels: Any = None
     #: The name of each relation.
     relations: Any = None
+    #: Whether those are the caller's bare edge types, which were renumbered.
+    types_are_labels: bool = False
     #: For a table, the name of the column in each role.
     columns: dict[str, Any] | None = None
     #: The dtype of the times, if they were datetimes.

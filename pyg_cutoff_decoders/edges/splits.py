@@ -12,6 +12,7 @@ from torch import Tensor
 from .containers import list_graphs
 from .edge_set import ATTRIBUTES, EdgeSet, as_edge_set
 from .keys import contains, encode, union
+from .labels import find
 from .numbering import check_numbering, is_labelled, refuse_labels, to_local
 from .reading import read_labelled
 from .schema import Schema
@@ -41,7 +42,7 @@ def labelled_part(
     as ``edges``. A graph that is no split gives ``None``."""
     if isinstance(graph, (Tensor, EdgeSet)):
         return None
-    if (found := read_labelled(graph, vars(edges), name, positive)) is None:
+    if (found := read_labelled(graph, edges.schema, name, positive)) is None:
         return None
     # A split's types, weights and times belong to its `edge_index`.
     return edges.replace(**dict.fromkeys(ATTRIBUTES) | found)
@@ -92,11 +93,16 @@ class Reader:
             self._like = edges if is_labelled(edges) else None
         else:
             check_numbering(edges, self._like, name)
+        if edges.may_be_bipartite:  # The model's own nodes settle that.
+            edges = edges.replace(may_be_bipartite=False)
         return edges
 
     def in_model_indices(self, edges: EdgeSet, name: str) -> EdgeSet:
         """Returns a loader's batch in the whole graph's indices, unless the
-        model has the batch's own nodes. Any other graph stays as it is."""
+        model has the batch's own nodes. Bare edge types get the model's
+        numbers too, if it has renumbered them."""
+        if self.own is not None and self.own.schema.types_are_labels:
+            edges = edges.with_types_as_labels(self.own.relation_names(), name)
         if (ids := edges.node_ids) is None:
             return edges
         ids = ids if isinstance(ids, tuple) else (ids, ids)
@@ -118,19 +124,19 @@ class Reader:
         ids = edges.schema.ids_in(whole, name)
         ends = zip(ids, edges.edge_index, strict=True)
         index = torch.stack([x.to(end.device)[end] for x, end in ends])
+        if not edges.node_types:
+            whole = Schema()
+        fields = {'node_types': whole.node_types, 'node_ids': None}
         return edges.replace(
-            edge_index=index,
-            node_ids=None,
-            node_types=edges.node_types and whole.node_types,
-            stated_size=whole.stated_size
-            if edges.node_types
-            else (None, None),
+            edge_index=index, stated_size=whole.stated_size, **fields
         )
 
     def _narrow(self, edges: EdgeSet, name: str) -> EdgeSet:
         edges = self.in_model_indices(edges, name)
         if self.own is not None:
             self.own.check_times(edges.time, name, edges.time_dtype)
+            if self.own.schema.types_are_labels:
+                find(self.own.relation_names(), edges.relations or [], name)
         if self._sample is not None:
             edges = to_local(edges, self._sample, name)
         if self.relation is not None and edges.edge_type is not None:
@@ -158,10 +164,8 @@ class Reader:
         for graph in [] if graphs is False else list_graphs(graphs):
             edges = self._read(graph, name)
             links = labelled_part(graph, edges, name) if labelled else None
-            found += [
-                self._narrow(x, name) for x in (links, edges) if x is not None
-            ]
-        return found
+            found += [edges] if links is None else [links, edges]
+        return [self._narrow(edges, name) for edges in found]
 
     def labelled(self, graph: Any, name: str, **given: Any) -> Split:
         """Returns the links to train on or to judge, with their ``given``
@@ -198,6 +202,5 @@ def are_edges(
         i = encode(links.edge_type.to(i.device), i, n)
     else:
         keys = graph.pair_keys(undirected and not typed)
-    return (inside & contains(keys, encode(i, j, m))).to(
-        links.edge_index.device
-    )
+    found = inside & contains(keys, encode(i, j, m))
+    return found.to(links.edge_index.device)

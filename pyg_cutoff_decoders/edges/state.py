@@ -13,10 +13,8 @@ def to_tensors(graph: EdgeSet) -> dict[str, Tensor]:
     found['num_nodes'] = index.new_tensor(graph.num_nodes)
     if graph.directed is not None:
         found['directed'] = index.new_tensor(graph.directed, dtype=torch.bool)
-    if graph.batch is not None:
-        found['batch'] = (
-            torch.cat(graph.batch) if graph.bipartite else graph.batch
-        )
+    if (batch := graph.batch) is not None:
+        found['batch'] = torch.cat(batch) if graph.bipartite else batch
     return {name: x.clone() for name, x in found.items()}
 
 

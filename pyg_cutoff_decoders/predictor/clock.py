@@ -26,15 +26,12 @@ def time_limited(
 
     def begin(step: str) -> None:
         bar.set_description_str(step)
-        if (
-            monotonic() - start - (compiling.duration if compiling.done else 0)
-            > seconds
-        ):
+        compiled = compiling.duration if compiling.done else 0
+        if monotonic() - start - compiled > seconds:
             raise _TimeIsUp
 
-    hide = (
-        None if progress is None else not progress
-    )  # None asks the terminal.
+    # With `None`, tqdm shows it in a terminal or a notebook.
+    hide = None if progress is None else not progress
     with (
         tqdm(bar_format='{desc} [{elapsed}]', disable=hide) as bar,
         event.install_listener('numba:compile', compiling),

@@ -17,7 +17,7 @@ from ..evidence.head import Head
 from ..evidence.logits import Logits
 from ..evidence.neighbours.scaling import FeatureMap
 from ..inputs.devices import workplace
-from ..kernels.pairs import Addends, expand, offsets, pointers
+from ..kernels.pairs import expand, offsets, pointers
 from ..ops.factors import Factors
 from ..ops.ranks import look_up
 from ..ops.sparse import SparseRows, read_rows, term_entries
@@ -76,9 +76,7 @@ class Embeddings(Logits):
 
     def state(self) -> dict[str, Any]:
         decoder = self.decoder
-        found = (
-            x for x, (cls, _) in _MODULES.items() if is_plainly(decoder, cls)
-        )
+        found = (k for k, x in _MODULES.items() if is_plainly(decoder, x[0]))
         if (kind := next(found, None)) is None:
             raise TypeError(
                 f"A predictor of a '{type(decoder).__name__}' cannot be "
@@ -91,11 +89,8 @@ class Embeddings(Logits):
         encoder = self.encoder and self.encoder._asdict()
         if encoder:
             encoder['maps'] = [x and x._asdict() for x in encoder['maps']]
-        module = {
-            'kind': kind,
-            'options': options,
-            'state': dict(decoder.state_dict()),
-        }
+        weights = dict(decoder.state_dict())
+        module = {'kind': kind, 'options': options, 'state': weights}
         return {'decoder': module, 'z': self.z, 'encoder': encoder}
 
     @classmethod
@@ -106,24 +101,21 @@ class Embeddings(Logits):
         state: dict[str, Any],
         device: torch.device,
     ) -> 'Embeddings':
-        kind, options, weights = (
-            state['decoder'][x] for x in ('kind', 'options', 'state')
-        )
+        kind = state['decoder']['kind']
+        weights = state['decoder']['state']
         with torch.random.fork_rng([]):
-            decoder = _MODULES[kind][0](**options)
+            decoder = _MODULES[kind][0](**state['decoder']['options'])
         decoder.to(next((x.dtype for x in weights.values()), None))
         decoder.load_state_dict(weights)
         # The factors of a product are in float64.
-        z = moved(
-            state['z'], workplace(device) if kind == 'product' else device
-        )
+        home = workplace(device) if kind == 'product' else device
+        z = moved(state['z'], home)
         z = tuple(z) if isinstance(z, list) else z
         rows = (len(z),) * 2 if isinstance(z, Tensor) else tuple(map(len, z))
         if rows != graph.shape:
             raise ValueError('The embeddings do not fit the graph')
-        self = cls(
-            graph, decoder.to(device).eval(), z, kind == 'relational', device
-        )
+        decoder.to(device).eval()
+        self = cls(graph, decoder, z, kind == 'relational', device)
         if (saved := state['encoder']) is not None:
             maps = [x and FeatureMap(**x) for x in saved['maps']]
             self.encoder = Encoder(**saved | {'maps': maps})
@@ -138,12 +130,9 @@ class Embeddings(Logits):
             return self.replace(graph=graph)
         if isinstance(z, Tensor):
             return self.replace(graph=graph, z=_padded(z, graph.shape[0]))
-        if isinstance(z, tuple) and all(
-            isinstance(side, Tensor) for side in z
-        ):
-            return self.replace(
-                graph=graph, z=tuple(map(_padded, z, graph.shape))
-            )
+        if isinstance(z, tuple) and all(map(torch.is_tensor, z)):
+            z = tuple(map(_padded, z, graph.shape))
+            return self.replace(graph=graph, z=z)
         raise ValueError(
             f"New nodes need a 'z' that is a tensor or a pair of them (got a "
             f"'{type(z).__name__}'); build a new predictor"
@@ -185,13 +174,9 @@ class SparseTerm(Evidence):
         self.device = device
 
     def state(self) -> dict[str, Any]:
-        rows = (
-            torch.empty(n, 0, device=self.device).double()
-            for n in self.graph.shape
-        )
-        found = term_entries(
-            lambda nodes: self.term.sparse_rows(nodes, False), *rows
-        )
+        nothing = torch.empty(0, dtype=torch.float64, device=self.device)
+        sides = (nothing.view(n, 0) for n in self.graph.shape)
+        found = term_entries(lambda x: self.term.sparse_rows(x, False), *sides)
         return {'entries': [x.detach().cpu() for x in found]}
 
     def on(self, graph: EdgeSet) -> 'SparseTerm':
@@ -205,10 +190,8 @@ class SparseTerm(Evidence):
         return SparseTerm(graph, entries=[x[order] for x in entries])
 
     def columns(self, query: Query, nodes: Tensor) -> Tensor:
-        values = self.sparse_logits(
-            query.pairs(nodes), Head.from_linear([1.0])
-        )
-        return values.view(*nodes.shape, 1)
+        values = self.term.sparse_logits(query.pairs(nodes).to(self.device))
+        return values.detach().cpu().double().view(*nodes.shape, 1)
 
     def has_factors(self, head: Head) -> bool:
         return head.is_linear
@@ -233,13 +216,12 @@ class _Listed:
         row, column, value = entries
         turned, order = column.sort(stable=True)
         self.m = m
-        self.sides: list[Addends] = []
-        for owner, size, rest, other in [
-            (row, n, (column, value), m),
-            (turned, m, (row[order], value[order]), n),
-        ]:
-            ptr = pointers(owner, size)
-            self.sides.append(read_rows((ptr, *rest), ptr[1:], other))
+        by_row = pointers(row, n), column, value
+        by_column = pointers(turned, m), row[order], value[order]
+        self.sides = [
+            read_rows(by_row, by_row[0][1:], m),
+            read_rows(by_column, by_column[0][1:], n),
+        ]
 
     def sparse_logits(self, edge_index: Tensor) -> Tensor:
         return look_up(self.sides[0], edge_index[0], edge_index[1], self.m)

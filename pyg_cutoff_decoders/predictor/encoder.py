@@ -28,9 +28,7 @@ def _grown(x: Tensor, old: EdgeSet, new: EdgeSet) -> Tensor:
     """Returns a copy of ``x`` with a row of zeros for each new node."""
     sides = x.split(list(old.shape)) if old.bipartite else [x]
     sizes = zip(sides, new.shape, strict=False)
-    return torch.cat(
-        [F.pad(side, (0, 0, 0, n - len(side))) for side, n in sizes]
-    )
+    return torch.cat([F.pad(x, (0, 0, 0, n - len(x))) for x, n in sizes])
 
 
 class Encoder(NamedTuple):
@@ -87,18 +85,17 @@ class Encoder(NamedTuple):
         if new.shape != old.shape or any(x):
             start = _grown(self.start, old, new)
             for end, rows in enumerate(x):
-                scaling, weight = self.maps[end], self.weights[end]
+                scaling = self.maps[end]
+                weight = self.weights[end]
                 if rows and scaling and weight is not None:
                     changed.append(rows.nodes + end * shift_of(new))
                     layer = Sparse.of(scaling.apply(rows)).times(weight)
                     start[changed[-1]] = 4 * F.normalize(layer)
-            self = self._replace(
-                start=start, inner=_grown(self.inner, old, new)
-            )
+            inner = _grown(self.inner, old, new)
+            self = self._replace(start=start, inner=inner)
         nodes: Any = torch.cat(changed)
-        if len(new) * self.start.size(1) <= _CHEAP or len(nodes) > _FEW * len(
-            new
-        ):
+        is_cheap = len(new) * self.start.size(1) <= _CHEAP
+        if is_cheap or len(nodes) > _FEW * len(new):
             inner = self.start
             for _ in range(self.hops - 1):
                 inner = self._hop(new, inner, None)

@@ -56,9 +56,8 @@ def explain(
     types = None if relation is None else torch.full_like(index[0], relation)
     query = Query(index[0], edge_type=types)
     if relation not in state.typical:
-        others = scorer.columns(
-            query.select(slice(1, None)), index[1, 1:, None]
-        )
+        rest = slice(1, None)
+        others = scorer.columns(query.select(rest), index[1, rest, None])
         state.typical[relation] = others[:, 0].median(dim=0).values.double()
     pair = query.select(slice(1)), index[1, :1, None]
     columns = scorer.columns(*pair)[0, 0]

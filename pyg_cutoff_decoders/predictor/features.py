@@ -1,5 +1,6 @@
 """The features that ``fit_links`` and a predictor are given."""
 
+from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
@@ -10,8 +11,9 @@ from torch import Tensor
 
 from ..edges.containers import is_table, matrix_entries
 from ..edges.edge_set import EdgeSet
+from ..edges.keys import union
 from ..edges.labels import Labels, Names, in_order, listed, locate
-from ..evidence.neighbours.scaling import FeatureRows, Matrix
+from ..evidence.neighbours.scaling import FeatureRows, Matrix, TypedRows
 
 
 def _sides(x: Any, graph: EdgeSet) -> dict[str, Any]:
@@ -41,26 +43,57 @@ def with_nodes_of(x: Any, graph: EdgeSet) -> EdgeSet:
         labels=labels if graph.bipartite else labels[0],
         bipartite=graph.bipartite,
     ).numbered_as(graph, 'x')
-    return graph.replace(labels=nodes.labels, stated_size=nodes.shape)
+    fields = {'labels': nodes.labels, 'node_types': nodes.node_types}
+    return graph.replace(stated_size=nodes.shape, **fields)
 
 
 def read_features(
-    x: Any, graph: EdgeSet, by_label: bool, old: tuple[int, int] = (0, 0)
-) -> list[FeatureRows | None]:
-    """Returns the features of each side. They must be a table if ``by_label``
-    is set. The first ``old`` nodes need no row."""
+    x: Any, graph: EdgeSet, by_label: bool, old: EdgeSet | None = None
+) -> list[Any]:
+    """Returns the features of each side, or ``None``. They must be a table if
+    ``by_label`` is set. The nodes of the ``old`` graph need no row."""
+    if isinstance(x, Mapping):
+        return [_read_types(x, graph, old)]
+    counts = (0, 0) if old is None else old.shape
+    if graph.node_types and not is_table(x):
+        counts = 0, 0  # New nodes do not come last, but each in its type.
     return [
         None
         if side is None
-        else _read_side(side, name, graph.names(end), by_label, old[end])
+        else _read_side(side, name, graph.names(end), by_label, counts[end])
         for end, (name, side) in enumerate(_sides(x, graph).items())
     ]
+
+
+def _read_types(x: Mapping, graph: EdgeSet, old: EdgeSet | None) -> TypedRows:
+    if (ranges := graph.node_types) is None:
+        raise TypeError(
+            "'x' may be a 'dict' only beside a 'HeteroData'; pass a matrix or "
+            'a table'
+        )
+    known = old.node_types or {} if old is not None else {}
+    parts = {}
+    for kind, side in x.items():
+        if (ids := ranges.get(kind)) is None:
+            raise ValueError(
+                f"The keys of 'x' must be among the node types {[*ranges]} "
+                f'(got {kind!r})'
+            )
+        count = len(known.get(kind, ()))
+        rows = _read_side(side, f'x[{kind!r}]', range(len(ids)), False, count)
+        if len(rows.nodes) > 0:
+            parts[kind] = rows._replace(nodes=ids.start + rows.nodes)
+    nodes = torch.arange(graph.shape[0], device='cpu')
+    if old is not None:  # The other nodes keep what they have.
+        nodes = union(nodes[:0], *(rows.nodes for rows in parts.values()))
+    return TypedRows(nodes, parts)
 
 
 def _read_side(
     x: Any, name: str, names: Names, by_label: bool, old: int
 ) -> FeatureRows:
-    n, columns = len(names), None
+    n = len(names)
+    columns = None
     if is_table(x):
         labels = Labels(listed(x.index, name))
         nodes, order = locate(names, labels).sort()
@@ -113,9 +146,8 @@ def _check_row_order(labels: Names, name: str) -> None:
     listed, or in that of their integer labels."""
     if isinstance(labels, range):
         return
-    if all(isinstance(x, Integral) for x in labels) and labels != sorted(
-        labels
-    ):
+    are_integers = all(isinstance(x, Integral) for x in labels)
+    if are_integers and labels != sorted(labels):
         raise ValueError(
             f"'{name}' may have its rows in the order of the graph's nodes, "
             f"{labels[:5]}, or in that of their numbers; pass a 'DataFrame' "

@@ -19,8 +19,7 @@ FORMAT = Format(
 
 
 def pack(state: State) -> Content:
-    """Returns the sources of a state. Layouts and factors are computed
-    again."""
+    """Returns a state without its layouts and factors, which are derived."""
 
     def if_other(graph: EdgeSet) -> Content | None:
         return None if graph is state.graph else pack_graph(graph, False)
@@ -55,35 +54,28 @@ def unpack(saved: Content, device: torch.device) -> State:
     backend = backend_for(graph) if scale else 'auto'
 
     def or_graph(other: Content | None) -> EdgeSet:
-        return (
-            graph
-            if other is None
-            else unpack_graph(other).replace(schema=graph.schema)
-        )
+        if other is None:
+            return graph
+        return unpack_graph(other).replace(schema=graph.schema)
 
-    evidence = [
-        KINDS[x['kind']].from_state(
-            or_graph(x['graph']), backend, x['state'], device
-        )
-        for x in saved['evidence']
-    ]
+    evidence = []
+    for entry in saved['evidence']:
+        args = or_graph(entry['graph']), backend, entry['state'], device
+        evidence.append(KINDS[entry['kind']].from_state(*args))
     head = _by_name(Head(**saved['head']), saved['evidence'], evidence)
-    model = Model(
-        Scorer(evidence, head), *(saved[x] for x in Model._fields[1:])
-    )
+    settings = (saved[name] for name in Model._fields[1:])
+    model = Model(Scorer(evidence, head), *settings)
     dtype = torch.float64 if saved['double'] else torch.float32
     like = torch.empty(0, dtype=dtype, device=device)
     known = or_graph(saved['known'])
-    return State(
-        graph, known, model, like, saved['repeats'], scale, saved['only']
-    )
+    repeats = saved['repeats']
+    return State(graph, known, model, like, repeats, scale, saved['only'])
 
 
 def _by_name(
     head: Head, entries: list[Content], evidence: list[Evidence]
 ) -> Head:
-    """Returns a stored head for today's columns. A newer one gets no
-    weight."""
+    """Returns a stored head for today's columns. New ones get no weight."""
     names = [(k, name) for k, x in enumerate(evidence) for name in x.names]
     rows = [
         names.index((k, name))

@@ -14,7 +14,7 @@ from ..edges.labels import find
 from ..edges.seen import Seen
 from ..edges.table import ROLES
 from ..evidence.fit import fitting
-from ..evidence.neighbours.scaling import FeatureMap
+from ..evidence.neighbours.scaling import fit_scaling
 from ..evidence.scorer import Scorer
 from ..functional.ranker import open_ranked_matrix
 from ..inputs.checks import check_count, check_number
@@ -28,7 +28,9 @@ from .reading import (
     joined,
     read_graph,
     read_links,
+    refuse_new_nodes,
     with_attributes,
+    with_dense_types,
 )
 from .state import State
 from .training import Sides, Training
@@ -77,7 +79,8 @@ def fit_links(
             the rows. Otherwise the rows follow the order in which it lists its
             nodes. Beside other integers that are listed out of order, or a
             table of links, it must be a table. On a bipartite graph it is a
-            pair, in which one may be :obj:`None`.
+            pair, in which one may be :obj:`None`. On a :obj:`HeteroData` it
+            may be a :obj:`dict` with the features of some node types.
             (default: those of a PyG :obj:`graph`)
         source (str, optional): A table's column of sources. This and the next
             four are as in :meth:`EdgeSet.from_table`. (default: :obj:`None`)
@@ -125,24 +128,21 @@ def fit_links(
             (default: in a terminal or a notebook)
     """
     time_limit = check_number(time_limit, 'time_limit', 0)
-    generator = torch.Generator(CPU).manual_seed(
-        check_count(seed, 'seed', 0, 2**63)
-    )
+    seed = check_count(seed, 'seed', 0, 2**63)
     if repeats not in (True, False):
         raise TypeError(f"'repeats' must be True or False (got {repeats!r})")
     if num_new_links is not None:
         check_number(num_new_links, 'num_new_links', 1)
-    columns = dict(
-        zip(ROLES, (source, target, relation, weight, time), strict=True)
-    )
+    names = source, target, relation, weight, time
+    columns = dict(zip(ROLES, names, strict=True))
     with fitting():
-        whole, home = read_graph(
-            graph, columns, num_nodes, directed, bipartite
-        )
+        args = columns, num_nodes, directed, bipartite
+        whole, home = read_graph(graph, *args)
+        if decoder is None:  # A decoder takes the caller's own edge types.
+            whole = with_dense_types(whole)
         x = node_features(graph) if x is None else x
-        like = torch.empty(
-            0, dtype=torch.float32, device=device or _home(x, home)
-        )
+        device = device or _home(x, home)
+        like = torch.empty(0, dtype=torch.float32, device=device)
         whole = in_order(with_nodes_of(x, whole), repeats)
         typed = whole.edge_type is not None
         if typed and repeats:
@@ -161,16 +161,11 @@ def fit_links(
         given = None
         known = whole
         if val_edge_index is not None:
-            seen = Seen(whole, "'fit_links'", repeats)
-            given = _read_validation(
-                val_edge_index,
-                seen.beside(
-                    seen_by(decoder)._replace(fit=None, repeats=False)
-                ),
-            )
+            given = _read_validation(val_edge_index, whole, repeats, decoder)
             known = joined(whole, given, repeats)
 
         plan = make_plan(whole, count, any(sides), repeats, time_limit)
+        generator = torch.Generator(CPU).manual_seed(seed)
         training = Training(whole, plan, repeats, generator)
         with time_limited(time_limit, progress) as begin:
             training.run(sides, given, own, begin)
@@ -188,7 +183,7 @@ def _home(x: Any, device: torch.device) -> torch.device:
 
 def _scaled(x: Any, graph: EdgeSet, by_label: bool) -> Sides:
     sides = read_features(x, graph, by_label)
-    scaled = (rows and (rows, FeatureMap.fit(rows)) for rows in sides)
+    scaled = (rows and (rows, fit_scaling(rows)) for rows in sides)
     return [side if side and not side[1].is_empty else None for side in scaled]
 
 
@@ -221,22 +216,20 @@ def _read_decoder(
     return constant(decoder, z, graph, space.has_types, space.home)
 
 
-def _read_validation(given: Any, seen: Seen) -> EdgeSet:
-    graph, _, repeats, *_ = seen
-    assert graph is not None
-    name, typed = 'val_edge_index', graph.edge_type is not None
+def _read_validation(
+    given: Any, graph: EdgeSet, repeats: bool, decoder: Any
+) -> EdgeSet:
+    name = 'val_edge_index'
+    typed = graph.edge_type is not None
     split = read_links(given, graph, name, ('weight', 'time'))
-    State.refuse_new_nodes(split.links, graph, name)
+    refuse_new_nodes(split.links, graph, name)
     links = with_attributes(split.links, graph, name)
     if typed:
         find(graph.relation_names(), links.relation_names(), 'relation')
     # A later event is no leak, even if its pair is known.
     known = [graph] if graph.time is not None and not repeats else []
-    admit(
-        split._replace(links=links.replace(time=split.links.time)),
-        name,
-        seen,
-        LinkKind.of(graph, typed),
-        known=known,
-    )
+    own = seen_by(decoder)._replace(fit=None, repeats=False)
+    seen = Seen(graph, "'fit_links'", repeats).beside(own)
+    split = split._replace(links=links.replace(time=split.links.time))
+    admit(split, name, seen, LinkKind.of(graph, typed), known=known)
     return in_order(links, repeats)  # Its dislikes are never suggested either.

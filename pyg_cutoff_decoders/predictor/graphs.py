@@ -21,6 +21,7 @@ def pack_graph(graph: EdgeSet, named: bool) -> Content:
         'columns': [*(graph.columns or {}).items()],
         'time_dtype': graph.time_dtype and str(graph.time_dtype),
         'sides_inferred': graph.sides_inferred,
+        'types_are_labels': graph.schema.types_are_labels,
     }
     return {'tensors': to_tensors(graph), 'names': to_json(names)}
 
@@ -39,6 +40,7 @@ def unpack_graph(saved: Content) -> EdgeSet:
         columns={role: plain(x) for role, x in names['columns']} or None,
         time_dtype=names['time_dtype'],
         sides_inferred=names['sides_inferred'],
+        types_are_labels=names.get('types_are_labels', False),
     )
 
 

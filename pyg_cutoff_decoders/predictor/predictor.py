@@ -18,7 +18,7 @@ from ..storage import moved
 from .explanation import Explanation, explain
 from .features import read_features, with_nodes_of
 from .files import FORMAT, pack, unpack
-from .reading import CPU, read_links
+from .reading import CPU, read_links, refuse_new_nodes
 from .requests import as_stored, best, judge_lists, suggestion_table
 from .state import State
 from .wrapping import wrap
@@ -30,7 +30,7 @@ _ADDING = threading.Lock()
 class LinkPredictor:
     r"""A trained model, made ready to answer. :func:`fit_links` returns one.
 
-    It computes the factors and sorts the known edges once, and later training
+    It prepares its model and sorts the known edges once, and later training
     does not change it. Threads may share it. See :doc:`/recommending`.
 
     A table holds labels, under the column names that :func:`fit_links` was
@@ -63,7 +63,9 @@ class LinkPredictor:
             self._start(wrap(decoder, z, exclude, labels), None, {})
 
     def _start(self, state: State, chosen: Any, validation: Any) -> None:
-        self._state, self.chosen, self.validation = state, chosen, validation
+        self._state = state
+        self.chosen = chosen
+        self.validation = validation
         if min(state.graph.shape) > 0:  # So the first request is quick too.
             relation = None if state.relations is None else 0
             best_links(state.ranker, 1, [0], edge_type=relation)
@@ -115,9 +117,13 @@ class LinkPredictor:
                 of :obj:`nodes`. (default: :obj:`None`)
         """
         state = self._state
-        more = Reader(state.graph, state.only).several(
-            exclude, 'exclude', False
-        )
+        reader = Reader(state.graph, state.only)
+        more = reader.several(exclude, 'exclude', labelled=False)
+        if state.graph.schema.types_are_labels and edge_type is not None:
+            ids = torch.as_tensor(edge_type, device=CPU)
+            names = state.graph.relation_names()
+            edge_type = find(names, ids.flatten().tolist(), 'edge_type')
+            edge_type = edge_type.view_as(ids)
         # Counts are ranked on the CPU, wherever the predictor answers.
         home = state.ranker.space.home
         more = [x.owned('exclude', home) for x in more]
@@ -127,10 +133,8 @@ class LinkPredictor:
         )
         graphs = left_out(state.ranker.exclude, more, exclude)
         ranker = state.ranker._replace(exclude=graphs)
-        scores, index = best_links(
-            ranker, k, nodes, candidates, side, edge_type
-        )
-        return state.logits(scores), index.to(state.like.device)
+        found = best_links(ranker, k, nodes, candidates, side, edge_type)
+        return state.logits(found[0]), found[1].to(state.like.device)
 
     def suggest(
         self,
@@ -143,6 +147,10 @@ class LinkPredictor:
     ) -> list[tuple[Any, float]]:
         r"""A node's best new links, as :obj:`(label, logit)`, best first.
 
+        Among more than 512 nodes, a model of :func:`fit_links` scores the 200
+        that its evidence finds nearest. With :obj:`candidates`, or a :obj:`k`
+        above 100, it scores all.
+
         Args:
             label (Any): The node that asks.
             k (int, optional): The most links. (default: :obj:`10`)
@@ -153,8 +161,10 @@ class LinkPredictor:
             side (str, optional): With :obj:`"source"`, it suggests who would
                 link to :obj:`label`. (default: :obj:`"destination"`)
         """
-        state, end = self._state, int(side == 'source')
-        node, names = state.node(label, end, 'label'), state.names[1 - end]
+        state = self._state
+        end = int(side == 'source')
+        node = state.node(label, end, 'label')
+        names = state.names[1 - end]
         found = best(state, [node], k, candidates, relation, side)
         logits, index = (x[0].tolist() for x in found)
         pairs = zip(index, logits, strict=True)
@@ -191,13 +201,13 @@ class LinkPredictor:
             edge_index (pandas.DataFrame or torch.Tensor): A table of labels,
                 or indices of shape :obj:`[2, E]`.
         """
-        state, name = self._state, 'edge_index'
-        links = as_stored(
-            state, read_links(edge_index, state.graph, name).edges, name
-        )
-        state.refuse_new_nodes(links, state.graph, name)
-        if links.relations is not None and state.relations is not None:
-            find(state.relations, links.relations, 'relation')
+        state = self._state
+        name = 'edge_index'
+        links = read_links(edge_index, state.graph, name).edges
+        links = as_stored(state, links, name)
+        refuse_new_nodes(links, state.graph, name)
+        if state.relations is not None:
+            find(state.relations, links.relations or [], 'relation')
         matrix, space, _ = state.ranker
         links = links.replace(stated_size=state.graph.shape)
         scores = matrix.scores(space, space.links(links, name))
@@ -215,7 +225,8 @@ class LinkPredictor:
                 (default: :obj:`None`)
             k (int, optional): The most paths to list. (default: :obj:`5`)
         """
-        state, k = self._state, check_count(k, 'k', 0)
+        state = self._state
+        k = check_count(k, 'k', 0)
         pair = state.node(source, 0, 'source'), state.node(target, 1, 'target')
         return explain(state, *pair, state.relation(relation), k)
 
@@ -244,9 +255,10 @@ class LinkPredictor:
     def add(self, graph: Any, x: Any = None) -> 'LinkPredictor':
         r"""Takes new links, and new labels as new nodes, with no training.
 
-        Counts and degrees are then those of the whole graph. A new node's
-        embedding comes from its features or its neighbours. A thread that asks
-        meanwhile sees the old state or the new, and a failure changes nothing.
+        Counts and degrees are then those of the whole graph, and the nodes
+        that got a link or features find their alike ones again. A thread that
+        asks meanwhile sees the old state or the new, and a failure changes
+        nothing.
 
         Args:
             graph (pandas.DataFrame or torch.Tensor): The new links, in any
@@ -259,13 +271,16 @@ class LinkPredictor:
         Returns:
             The predictor itself.
         """
-        x = node_features(graph) if x is None else x
+        is_named = x is not None
+        x = x if is_named else node_features(graph)
         with _ADDING, torch.inference_mode(False), torch.no_grad():
-            state, old = self._state, self._state.graph
+            old = self._state.graph
             links = read_links(graph, old, 'graph', ('weight', 'time')).edges
-            links = as_stored(state, links, 'graph')
-            links = with_nodes_of(x, links)
-            rows = read_features(x, links, is_table(graph), old.shape)
+            links = with_nodes_of(x, as_stored(self._state, links, 'graph'))
+            state, links = self._state.with_room_for(links)
+            rows = read_features(x, links, is_table(graph), old)
+            if is_named:
+                state.refuse_unread(rows)
             with torch.autocast(state.like.device.type, enabled=False):
                 self._state = state.adding(links, rows)
         return self
@@ -284,7 +299,8 @@ class LinkPredictor:
     def load(
         cls, path: str | os.PathLike, device: Any = 'cpu'
     ) -> 'LinkPredictor':
-        r"""Reads what :meth:`save` wrote. No code in the file is run.
+        r"""Reads what :meth:`save` wrote. With torch 2.10 or later, no code in
+        the file is run.
 
         Args:
             path (str or os.PathLike): The file.

@@ -8,12 +8,15 @@ import torch
 from ..edges.containers import bipartite_marks, is_networkx, is_table
 from ..edges.edge_set import EdgeSet, as_edge_set
 from ..edges.keys import decode, union
-from ..edges.labels import Labels, are_ambiguous, locate
+from ..edges.labels import Labels, are_ambiguous, locate, unknown
 from ..edges.numbering import is_labelled
 from ..edges.splits import Reader, Split, are_edges, read_split
 from ..edges.table import ROLES
+from ..inputs.checks import check_range
 
 CPU = torch.device('cpu')
+# So many relations are cheap, even if most of them have no link.
+_FEW_RELATIONS = 64
 
 
 def read_graph(
@@ -52,7 +55,8 @@ def read_graph(
 
 def _with_direction(graph: EdgeSet) -> EdgeSet:
     graph.check_direction('graph')
-    directed, (i, j) = graph.directed, graph.edge_index
+    directed = graph.directed
+    i, j = graph.edge_index
     if graph.edge_type is not None:
         directed = True
     elif directed is None and not graph.bipartite and (i != j).any():
@@ -69,6 +73,17 @@ def _with_direction(graph: EdgeSet) -> EdgeSet:
         may_be_transposed=False,
         node_ids=None,
     )
+
+
+def with_dense_types(graph: EdgeSet) -> EdgeSet:
+    """Returns ``graph`` with its bare edge types renumbered, if most of the
+    numbers below the largest are unused. Each relation has a cost."""
+    if (types := graph.edge_type) is None:
+        return graph
+    most = max(_FEW_RELATIONS, 2 * len(types.unique()))
+    if len(graph.relation_names()) <= most or types.min() < 0:
+        return graph
+    return graph.with_types_as_labels([], 'graph')
 
 
 def _two_sides(edges: EdgeSet, graph: Any, like: Any = None) -> EdgeSet:
@@ -113,7 +128,8 @@ def in_order(graph: EdgeSet, repeats: bool) -> EdgeSet:
     has weights or times, or is about ``repeats``.
     """
     undirected = graph.directed is False and not graph.bipartite
-    typed, (i, j) = graph.edge_type is not None, graph.edge_index
+    typed = graph.edge_type is not None
+    i, j = graph.edge_index
     if not (typed or graph.bipartite) and (i == j).any():
         graph = graph.select(i != j)
     keys = graph.row_keys(undirected and not typed, typed)
@@ -183,6 +199,17 @@ def _check_indices(edges: EdgeSet, graph: EdgeSet, name: str) -> None:
         edges.check_direction(name)
 
 
+def refuse_new_nodes(links: EdgeSet, graph: EdgeSet, name: str) -> None:
+    """Raises if ``links`` have a node that ``graph`` lacks."""
+    for end, size in enumerate(graph.shape):
+        ids = links.edge_index[end]
+        if len(ids) > 0 and size <= ids.max() < len(links.names(end)):
+            if links.labels is not None:
+                label = links.names(end)[int(ids.max())]
+                raise unknown(graph.names(end), label, f'{name}[{end}]')
+        check_range(ids, f'{name}[{end}]', size)
+
+
 def with_attributes(links: EdgeSet, graph: EdgeSet, name: str) -> EdgeSet:
     """Returns ``links`` with the direction of ``graph``, and with types, and
     times, exactly if that has them. A missing time is the latest."""
@@ -202,20 +229,20 @@ def with_attributes(links: EdgeSet, graph: EdgeSet, name: str) -> EdgeSet:
     return links.replace(edge_type=types, time=time, directed=graph.directed)
 
 
+def _weighted(graph: EdgeSet) -> EdgeSet:
+    if graph.edge_weight is not None:
+        return graph
+    ones = torch.ones_like(graph.edge_index[0], dtype=torch.float32)
+    return graph.replace(edge_weight=ones)
+
+
 def joined(graph: EdgeSet, links: EdgeSet, repeats: bool) -> EdgeSet:
     """Returns ``graph`` followed by ``links``, which have all nodes."""
     links = in_order(links, repeats)
-    if (graph.edge_weight is None) != (links.edge_weight is None):
-        graph, links = (
-            x.replace(edge_weight=torch.ones_like(x.edge_index[0]).float())
-            if x.edge_weight is None
-            else x
-            for x in (graph, links)
-        )
-    if graph.edge_weight is None and graph.time is None and not repeats:
-        undirected, typed = (
-            graph.directed is False,
-            graph.edge_type is not None,
-        )
+    if graph.edge_weight is not None or links.edge_weight is not None:
+        graph, links = map(_weighted, (graph, links))
+    elif graph.time is None and not repeats:
+        undirected = graph.directed is False
+        typed = graph.edge_type is not None
         links = links.select(~are_edges(links, graph, undirected, typed))
     return graph.followed_by(links)

@@ -33,9 +33,10 @@ def best(
     state: State, nodes: Any, k: int, candidates: Any, relation: Any, side: str
 ) -> tuple[Tensor, Tensor]:
     """Returns the best logits and indices, for arguments that are labels."""
-    end, relation = int(side == 'source'), state.relation(relation)
-    names, allowed = state.names[1 - end], _nodes_of(state, relation, end)
-    k = min(check_count(k, 'k', 1), len(names) + 1)
+    end = int(side == 'source')
+    relation = state.relation(relation)
+    allowed = _nodes_of(state, relation, end)
+    k = min(check_count(k, 'k', 1), state.graph.shape[1 - end] + 1)
     candidates = _find_nodes(state, 1 - end, candidates, 'candidates')
     for node in nodes if state.graph.node_types else ():
         if int(node) not in allowed:
@@ -61,7 +62,8 @@ def suggestion_table(
     found = best(state, nodes, k, candidates, relation, 'destination')
     logits, index = (x.cpu() for x in found)
     row, place = (index < len(state.names[1])).nonzero().T
-    logits, columns = logits[row, place], state.graph.columns or {}
+    logits = logits[row, place]
+    columns = state.graph.columns or {}
     values = [
         label_column(state.names[0], nodes[row]),
         label_column(state.names[1], index[row, place]),
@@ -85,7 +87,8 @@ def as_stored(state: State, links: EdgeSet, name: str) -> EdgeSet:
 
 def _is_unseen(state: State, links: EdgeSet) -> Tensor:
     """Returns which links have a node or a relation that the model lacks."""
-    (i, j), (n, m) = links.edge_index, state.graph.shape
+    i, j = links.edge_index
+    n, m = state.graph.shape
     unseen = (i >= n) | (j >= m)
     if links.edge_type is not None and state.relations is not None:
         unseen |= links.edge_type >= len(state.relations)
@@ -96,7 +99,9 @@ def _within(state: State, links: EdgeSet) -> EdgeSet:
     """Returns the links whose nodes and relation the model has."""
     links = links.select(~_is_unseen(state, links))
     return links.replace(
-        stated_size=state.graph.shape, labels=None, relations=None
+        stated_size=state.graph.shape,
+        labels=None,
+        relations=state.graph.relations,
     )
 
 
@@ -117,7 +122,8 @@ def judge_lists(
     side: str = 'auto',
 ) -> LinkMetrics:
     """Returns the result of :meth:`LinkPredictor.evaluate`."""
-    graph, name = state.graph, 'edge_index'
+    graph = state.graph
+    name = 'edge_index'
     # Without repeats, an event that the predictor holds is simply known.
     roles = ('weight', 'time') if state.repeats else ('weight',)
     split = read_links(given, graph, name, roles)
@@ -136,24 +142,17 @@ def judge_lists(
     more = reader.several(exclude, 'exclude', labelled=True)
     known = [x for x in state.ranker.exclude if isinstance(x, EdgeSet)]
     stated = [] if split.links.directed is None else [split.links]
-    space = state.ranker.matrix.space.for_ranking(
-        [graph, *known, *context, *more, *stated]
-    )
+    graphs = [graph, *known, *context, *more, *stated]
+    space = state.ranker.matrix.space.for_ranking(graphs)
     hidden = known if state.repeats else known + context
-    hidden = hidden if neg_edge_index is None else []
-    ranker = state.ranker._replace(
-        space=space, exclude=left_out(hidden, more, exclude)
-    )
+    absent = left_out(hidden if neg_edge_index is None else [], more, exclude)
+    ranker = state.ranker._replace(space=space, exclude=absent)
     if not space.has_types:
         links = links.replace(edge_type=None)
-    held = admit(
-        split._replace(links=links, skipped=skipped),
-        name,
-        state.seen,
-        ranker.kind,
-        known=known,
-        unseen=_is_unseen(state, links),
-    )
+    split = split._replace(links=links, skipped=skipped)
+    unseen = _is_unseen(state, links)
+    args = split, name, state.seen, ranker.kind
+    held = admit(*args, known=known, unseen=unseen)
     held = held._replace(links=_within(state, held.links).replace(time=None))
 
     if is_table(neg_edge_index):
@@ -170,10 +169,9 @@ def judge_lists(
         else:
             end = int(side != 'source')
             candidates = _find_nodes(state, end, candidates, 'candidates')
-    if side == 'auto' and neg_edge_index is None:
-        side = (
-            'destination' if graph.directed and not space.has_types else side
-        )
+    has_arcs = graph.directed and not space.has_types
+    if side == 'auto' and neg_edge_index is None and has_arcs:
+        side = 'destination'
     found = judge(ranker, held, reader, neg_edge_index, candidates, k, side)
     ranks = found.ranks.to(state.like.dtype).to(state.like.device)
     return dataclasses.replace(found, ranks=ranks)

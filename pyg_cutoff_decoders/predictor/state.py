@@ -1,6 +1,5 @@
 """All that a predictor answers from, as one value that is never edited."""
 
-import copy
 import functools
 import threading
 from dataclasses import dataclass, fields, replace
@@ -11,9 +10,8 @@ import torch
 from torch import Tensor
 
 from ..edges.edge_set import EdgeSet
-from ..edges.labels import Names, find, plain, unknown
+from ..edges.labels import Names, find, plain
 from ..edges.seen import Seen, dislikes
-from ..evidence.neighbours.scaling import FeatureRows
 from ..functional.exact_matrix import ExactMatrix
 from ..functional.ranker import Ranker
 from ..inputs.checks import check_range
@@ -44,14 +42,7 @@ class State:
     only: int | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            field.name: getattr(self, field.name) for field in fields(self)
-        }
-
-    def with_scale(self, scale: Scale) -> 'State':
-        twin = copy.copy(self)
-        vars(twin).update(vars(self), scale=scale)  # With what is prepared.
-        return twin
+        return {x.name: getattr(self, x.name) for x in fields(self)}
 
     @property
     def ranker(self) -> Ranker:
@@ -86,13 +77,8 @@ class State:
     @cached_property
     def relations(self) -> Names | None:
         """The names of the relations, if the model has any."""
-        if (count := self.model.num_relations) == 0:
-            return None
-        return (
-            range(count)
-            if self.graph.relations is None
-            else self.graph.relations
-        )
+        count = self.model.num_relations
+        return self.graph.relations or range(count) if count else None
 
     @cached_property
     def typical(self) -> dict[int | None, Tensor]:
@@ -126,16 +112,6 @@ class State:
         scores = scores if self.scale is None else self.scale(scores)
         return scores.to(self.like.dtype).to(self.like.device)
 
-    @staticmethod
-    def refuse_new_nodes(links: EdgeSet, graph: EdgeSet, name: str) -> None:
-        for end, size in enumerate(graph.shape):
-            ids = links.edge_index[end]
-            if len(ids) > 0 and size <= ids.max() < len(links.names(end)):
-                if links.labels is not None:
-                    label = links.names(end)[int(ids.max())]
-                    raise unknown(graph.names(end), label, f'{name}[{end}]')
-            check_range(ids, f'{name}[{end}]', size)
-
     def _with_typed_nodes(self, links: EdgeSet) -> tuple['State', EdgeSet]:
         """Returns the state and ``links`` as a ``HeteroData`` with the new
         nodes of ``links`` would number them."""
@@ -152,11 +128,16 @@ class State:
         )
         return state, moved(links)
 
-    def adding(self, links: EdgeSet, x: list[FeatureRows | None]) -> 'State':
-        """Returns the state with more links, which state all nodes."""
-        old, batch = self.graph, self.graph.batch
+    def with_room_for(self, links: EdgeSet) -> tuple['State', EdgeSet]:
+        """Checks new ``links``, which state all nodes. Returns them and the
+        state in one numbering."""
+        old = self.graph
+        if links.edge_type is not None and self.relations is not None:
+            find(self.relations, links.relations or [], 'relation')
+            count = len(self.relations)
+            check_range(links.edge_type, 'edge_type', count, noun='relations')
         if links.shape != old.shape:
-            if batch is not None:
+            if old.batch is not None:
                 raise ValueError(
                     "A predictor of a 'Batch' takes new links, but no new "
                     'nodes; fit it again'
@@ -168,28 +149,37 @@ class State:
                         f'label; add new nodes as a table or a NetworkX graph'
                     )
             if old.node_types is not None:
-                state, links = self._with_typed_nodes(links)
-                return state.adding(links, x)
-        if links.edge_type is not None and self.relations is not None:
-            if links.relations is not None:
-                find(self.relations, links.relations, 'relation')
-            count = len(self.relations)
-            check_range(links.edge_type, 'edge_type', count, noun='relations')
-        if batch is not None:
+                return self._with_typed_nodes(links)
+        if old.batch is not None:
             self.ranker.space.listed(links, 'graph')  # Each in one graph.
-        links = links.replace(batch=batch, node_types=old.node_types)
+        return self, links.replace(batch=old.batch, node_types=old.node_types)
+
+    def refuse_unread(self, x: list[Any]) -> None:
+        """Raises for a side's features if the model was fitted without any. An
+        older model may have been fitted with them, and yet not read them."""
+        found = (e for e in self.model.scorer.evidence if e.kind == 'features')
+        sides = getattr(next(found, None), 'sides', [None, None])
+        for end, rows in enumerate(x if self.model.ranks_near else []):
+            if rows is not None and sides[end] is None:
+                name = f'x[{end}]' if self.graph.bipartite else 'x'
+                raise ValueError(
+                    f"'{name}' must be left out, as the predictor was fitted "
+                    f'without such features, or on constant ones; fit it again'
+                )
+
+    def adding(self, links: EdgeSet, x: list[Any]) -> 'State':
+        """Returns the state with more links, and each side's new features."""
 
         @functools.cache
         def extended(graph: EdgeSet) -> EdgeSet:
-            return joined(
-                graph, with_attributes(links, graph, 'graph'), self.repeats
-            )
+            more = with_attributes(links, graph, 'graph')
+            return joined(graph, more, self.repeats)
 
+        graph = extended(self.graph)
+        known = extended(self.known)
         model = self.model
         if self.scale is not None:  # `fit_links` chooses the kernels.
-            backend = backend_for(extended(old))
+            backend = backend_for(graph)
             model = model.map(lambda each: each.replace(backend=backend))
         model = model.map(lambda each: each.extended(extended(each.graph), x))
-        return replace(
-            self, graph=extended(old), known=extended(self.known), model=model
-        )
+        return replace(self, graph=graph, known=known, model=model)

@@ -3,8 +3,6 @@
 import json
 from typing import Any
 
-import torch
-
 from ..edges.edge_set import EdgeSet
 from ..evidence.head import Head
 from ..evidence.history.columns import COLUMNS
@@ -26,9 +24,8 @@ def from_version_1(saved: Content) -> Content:
     bipartite = len(labels) == 2
     size = (len(left), len(right)) if bipartite else len(left)
     known = EdgeSet(saved['known'], size)
-    known = known.replace(
-        labels=labels_for(known, labels if bipartite else labels[0])
-    )
+    labels = labels_for(known, labels if bipartite else labels[0])
+    known = known.replace(labels=labels)
     if paths is not None:
         graph = EdgeSet(paths['edge_index'], size, directed=paths['directed'])
         term = {
@@ -68,10 +65,8 @@ def from_version_2(saved: Content) -> Content:
         symmetric &= decoder['kind'] == 'paths' and kind != DIRECTED
         decoder = decoder['decoder']
     if decoder is not None:
-        parts += [
-            (x, head.times(weight))
-            for x, head in _innermost(decoder, z, encoder, kind)
-        ]
+        for entry, head in _innermost(decoder, z, encoder, kind):
+            parts.append((entry, head.times(weight)))
         options = decoder.get('options', decoder)
         num_relations = num_relations or options.get('num_relations', 0)
         symmetric &= options.get('symmetric', decoder['kind'] == 'cutoff')
@@ -94,14 +89,17 @@ def _entry(kind: str, names: list[str], **state: Any) -> Content:
     return {'kind': kind, 'names': names, 'state': state, 'graph': None}
 
 
+def _column(kind: str, name: str, **state: Any) -> _Part:
+    """Returns evidence whose one column is its logit."""
+    return _entry(kind, [name], **state), Head.from_linear([1.0])
+
+
 def _counted(decoder: Content, kind: int) -> _Part:
     """Returns the paths, the history or the rules of a decoder."""
     buffers, options = decoder['buffers'], decoder['options']
     if (heuristic := options.get('heuristic')) is not None:
-        entry = _entry(
-            'path heuristic', [f'paths.{heuristic}'], heuristic=heuristic
-        )
-        return entry, Head.from_linear([1.0])
+        name = f'paths.{heuristic}'
+        return _column('path heuristic', name, heuristic=heuristic)
     if decoder['kind'] == 'paths':
         fitted = (buffers[x].double() for x in ('between', 'layer', 'out'))
         return _entry('paths', Paths.names_for(kind)), Paths.join(*fitted)
@@ -125,52 +123,37 @@ def _innermost(
     decoder: Content, z: Any, encoder: Any, kind: int
 ) -> list[_Part]:
     """Returns the decoder that the counting ones wrap."""
-    one = Head.from_linear([1.0])
     if decoder['kind'] == 'popularity':
-        return [
-            (
-                _entry('popularity', Popularity.names_for(kind)),
-                Popularity.rule(kind),
-            )
-        ]
-    names = ['embedding.logit']
+        entry = _entry('popularity', Popularity.names_for(kind))
+        return [(entry, Popularity.rule(kind))]
+    if decoder['kind'] == 'factors':
+        product = {'kind': 'product', 'options': {}, 'state': {}}
+        z = decoder['left'], decoder['right']
+        return _innermost(product, z, None, kind) + _sparse_terms(decoder)
     if encoder is not None:
         recipe = encoder['recipe']
         used = 'hops', 'restart', 'negative', 'power', 'radius'
         encoder = {x: encoder[x] for x in encoder if x != 'recipe'}
         encoder |= {x: recipe[x] for x in used}
-    if decoder['kind'] != 'factors':
-        return [
-            (
-                _entry(
-                    'embeddings', names, decoder=decoder, z=z, encoder=encoder
-                ),
-                one,
-            )
-        ]
+    state = {'decoder': decoder, 'z': z, 'encoder': encoder}
+    return [_column('embeddings', 'embedding.logit', **state)]
 
-    product = {'kind': 'product', 'options': {}, 'state': {}}
-    z = decoder['left'], decoder['right']
-    parts = [
-        (_entry('embeddings', names, decoder=product, z=z, encoder=None), one)
-    ]
-    if decoder['entries'] is not None:
-        entry = _entry(
-            'sparse term',
-            ['embedding.sparse_term'],
-            entries=decoder['entries'],
-        )
-        parts.append((entry, one))
-    if decoder['paths'] is not None:
-        term, graph = decoder['paths']
+
+def _sparse_terms(factors: Content) -> list[_Part]:
+    """Returns what is added to the stored factors of a user's decoder."""
+    parts = []
+    if (entries := factors['entries']) is not None:
+        name = 'embedding.sparse_term'
+        parts.append(_column('sparse term', name, entries=entries))
+    if factors['paths'] is not None:
+        term, graph = factors['paths']
+        buffers = term['buffers']
         kind = _kind_of(graph['tensors'])
-        scale = float(term['buffers']['blend'][1])
+        scale = float(buffers['blend'][1])
         entry, head = _counted(term, kind)
         parts.append((entry | {'graph': graph}, head.times(scale)))
-        if 'between' in term['buffers']:  # The factors have these already.
-            entry = _entry('popularity', Popularity.names_for(kind)) | {
-                'graph': graph
-            }
-            degrees = term['buffers']['between'].flatten().to(torch.float64)
-            parts.append((entry, Head.from_linear(-scale * degrees)))
+        if 'between' in buffers:  # The factors have these already.
+            entry = _entry('popularity', Popularity.names_for(kind))
+            head = Head.from_linear(buffers['between'].flatten())
+            parts.append((entry | {'graph': graph}, head.times(-scale)))
     return parts

@@ -24,6 +24,7 @@ from ..functional.exact_matrix import ExactMatrix
 from ..functional.logit_matrix import LogitMatrix, batch_of, one_set
 from ..functional.ranker import open_ranked_matrix
 from ..pairs.queries import Queries
+from ..pairs.space import PairSpace
 from .embeddings import Embeddings, SparseTerm, is_plainly
 from .graphs import labels_for
 from .model import Model
@@ -46,23 +47,19 @@ def constant(
     later training does not change them. Factors need neither their decoder's
     class nor ``z``."""
     # A subclass of `PathDecoder` may have changed its sparse term.
-    if isinstance(decoder, EvidenceDecoder):
-        if decoder.is_dense or is_plainly(decoder, PathDecoder):
-            own = decoder.has_seen().graph
+    counts = isinstance(decoder, EvidenceDecoder)
+    if counts and (decoder.is_dense or is_plainly(decoder, PathDecoder)):
+        own = decoder.has_seen().graph
 
-            def frozen(x: Evidence) -> Evidence:
-                if isinstance(x, Logits):
-                    return constant(
-                        x.decoder, z, graph, x.typed, device
-                    ).evidence[0]
-                is_own = x.graph is own and graph.edge_index is own.edge_index
-                return x.replace(
-                    graph=graph
-                    if is_own
-                    else x.graph.replace(schema=graph.schema)
-                )
+        def frozen(x: Evidence) -> Evidence:
+            if isinstance(x, Logits):
+                inner = constant(x.decoder, z, graph, x.typed, device)
+                return inner.evidence[0]
+            if x.graph is own and graph.edge_index is own.edge_index:
+                return x.replace(graph=graph)
+            return x.replace(graph=x.graph.replace(schema=graph.schema))
 
-            return decoder.open_scores(z, graph.batch).map(frozen)
+        return decoder.open_scores(z, graph.batch).map(frozen)
     evidence: list[Evidence]
     if not has_factors(decoder) or isinstance(decoder, RelationalDecoder):
         scripted = isinstance(decoder, torch.jit.ScriptModule)
@@ -74,9 +71,8 @@ def constant(
         space = matrix.space
         left = matrix.left(Queries(space, space.src.positions(space.rows)))
         right = matrix.right(space, space.dst.positions(space.reversed().rows))
-        product = Embeddings(
-            graph, InnerProductDecoder(), (left, right), False, device
-        )
+        z = left, right
+        product = Embeddings(graph, InnerProductDecoder(), z, False, device)
         evidence = [product.replace(backend=matrix.backend)]
         if matrix.is_sparse:
             term = snapshot(matrix.decoder)
@@ -86,10 +82,9 @@ def constant(
 
 def takes_types(decoder: Any, graphs: list[EdgeSet]) -> bool:
     """Returns whether ``decoder`` is a callable that is to get edge types."""
-    takes = not has_factors(decoder) and 'edge_type' in parameter_names(
-        decoder
-    )
-    return takes and any(x.edge_type is not None for x in graphs)
+    if has_factors(decoder) or 'edge_type' not in parameter_names(decoder):
+        return False
+    return any(x.edge_type is not None for x in graphs)
 
 
 def wrap(decoder: Any, z: Any, exclude: Any, labels: Any) -> State:
@@ -104,35 +99,18 @@ def wrap(decoder: Any, z: Any, exclude: Any, labels: Any) -> State:
     space = matrix.space
     like = matrix.result(torch.empty(0, dtype=torch.float64, device=CPU))
 
-    rows = [space.ids(space.typed(x, 'exclude')).cpu() for x in given]
-    types = None
-    if space.has_types:  # A pair without a type is known in every relation.
-        every = torch.arange(space.relations if rows else 0, device=CPU)
-        rows = [x if len(x) == 3 else _for_each(x, every) for x in rows]
-    index = torch.cat(
-        [like.new_empty(2 + space.has_types, 0).long().cpu(), *rows], 1
-    )
-    if space.has_types:
-        index, types = index[:2], index[2]
-    stated = [x.directed for x in reader.graphs if x.directed is not None]
-    size = space.src.size, space.dst.size
-    known = EdgeSet(
-        index,
-        size if space.bipartite else size[0],
-        edge_type=types,
-        directed=stated[0] if stated else None,
-    )
+    stated = (x.directed for x in reader.graphs if x.directed is not None)
+    known = _as_one_graph(given, space).replace(directed=next(stated, None))
     named = next((x for x in reader.graphs if x.labels is not None), known)
     schema = named.schema.replace(
-        stated_size=size,
+        stated_size=known.shape,
         bipartite=space.bipartite,
         batch=batch_of(None, reader.graphs),
         node_ids=None,
     )
     if labels is not None or named.shape != known.shape:
-        schema = schema.replace(
-            labels=labels_for(known, labels), node_types=None
-        )
+        labels = labels_for(known, labels)
+        schema = schema.replace(labels=labels, node_types=None)
     graph = (known if own is None else own).replace(schema=schema)
     if own is None or not (given or exclude is False):
         known = graph
@@ -153,6 +131,18 @@ def wrap(decoder: Any, z: Any, exclude: Any, labels: Any) -> State:
     return State(graph, known, model, like, repeats, None, reader.relation)
 
 
-def _for_each(pairs: Tensor, types: Tensor) -> Tensor:
-    repeated = types.repeat_interleave(pairs.size(1))
-    return torch.cat([pairs.repeat(1, len(types)), repeated[None]])
+def _as_one_graph(graphs: list[EdgeSet], space: PairSpace) -> EdgeSet:
+    """Returns all the edges of ``graphs``, on the nodes of ``space``."""
+    parts = [torch.empty(2 + space.has_types, 0, dtype=torch.long, device=CPU)]
+    for graph in graphs:
+        rows = space.ids(space.typed(graph, 'exclude')).cpu()
+        if len(rows) < len(parts[0]):  # The pair is known in every relation.
+            every = torch.arange(space.relations, device=CPU)
+            types = every.repeat_interleave(len(graph))
+            rows = torch.vstack([rows.repeat(1, len(every)), types])
+        parts.append(rows)
+    rows = torch.cat(parts, dim=1)
+    size = space.src.size, space.dst.size
+    num_nodes = size if space.bipartite else size[0]
+    edge_type = rows[2] if space.has_types else None
+    return EdgeSet(rows[:2], num_nodes, edge_type=edge_type)
