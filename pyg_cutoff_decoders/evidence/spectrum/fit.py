@@ -5,7 +5,6 @@ the adjacency matrix, and undoes each node's influence on its own row. That is
 EASE (Steck, 2019) at a low rank, and its scores lie near [0, 1].
 """
 
-import itertools
 from typing import NamedTuple
 
 import torch
@@ -27,7 +26,7 @@ _POWERS, _RIDGES, _TWO_STEPS = (0.0, 0.3), (0.2, 0.5, 0.97), (0.0, 0.6, 1.5)
 # from the second. Finding those pairs scans all, so there may be only so many.
 _UNLIKELY, _CERTAIN, _MOST_PAIRS = 0.3, 0.7, 2**31
 # The most scores on which settings are compared.
-_JUDGED = 2**22
+_JUDGED = 2**21
 
 
 class Settings(NamedTuple):
@@ -158,48 +157,66 @@ def fit_spectrum(
 def choose_settings(
     graph: EdgeSet, held: EdgeSet, start: Settings, backend: str
 ) -> tuple[Settings, Eigenpairs]:
-    """Returns the settings under which the links ``held`` have the highest
-    average precision, and the eigenpairs of ``graph`` under those. There are
-    at most as many refits as ``start`` has."""
-    generator = torch.Generator('cpu').manual_seed(start.seed)
-    sources = adjacency(held).ptr.diff().nonzero()[:, 0]
-    order = torch.randperm(len(sources), generator=generator, device='cpu')
-    query = Query(sources[order[: max(64, _JUDGED // graph.shape[1])]])
-    is_link = torch.from_numpy(
-        adjacency(held).rows(query.node).scipy().toarray() > 0
-    )
-    is_out = known_in(graph)(query, None) | is_link
+    """Returns the settings under which the links ``held`` rank highest among
+    all unknown pairs, and the eigenpairs of ``graph`` under those. There are at
+    most as many refits as ``start`` has."""
+    sample = HeldRows.of(graph, held, start.seed)
 
-    def precision(found: tuple[Settings, Eigenpairs]) -> float:
-        left, right = found[1].factors(found[0])
-        rows = left[query.node] @ right.T
-        links = rows[is_link].sort().values
-        others = rows.masked_fill_(is_out, -torch.inf).flatten().numpy()
-        others.sort()
-        ahead = len(others) - torch.from_numpy(
-            others.searchsorted(links.numpy())
-        )
-        place = len(links) - torch.searchsorted(links, links)
-        return float((place / (place + ahead)).mean())
+    def places(settings: Settings, pairs: Eigenpairs) -> Tensor:
+        left, right = pairs.factors(settings)
+        return sample.places(left[sample.query.node] @ right.T)
 
-    symmetric = _is_symmetric(graph)
+    def badness(found: tuple[Settings, Eigenpairs]) -> float:
+        return float(places(*found).log1p().mean())
+
     tried = []
     for power in _POWERS:
         plain = start._replace(power=power, refits=0)
-        pairs = fit_spectrum(graph, plain, backend)
-        for ridge, steps in itertools.product(
-            _RIDGES, _TWO_STEPS if symmetric else [0.0]
-        ):
-            found = plain._replace(ridge=ridge, two_steps=steps), pairs
-            tried.append((precision(found), found))
-    best, (settings, pairs) = max(tried, key=lambda x: x[0])
-    while (
-        settings.refits < start.refits
-        and graph.shape[0] * graph.shape[1] <= _MOST_PAIRS
-    ):
-        again = settings._replace(refits=settings.refits + 1)
-        found = again, _refitted(graph, pairs, settings, backend)
-        if not (reached := precision(found)) > best:
+        tried.append((plain, fit_spectrum(graph, plain, backend)))
+    # One setting after the other. The power decides which eigenpairs are used.
+    steps = _TWO_STEPS if _is_symmetric(graph) else [0.0]
+    tried = [(x._replace(two_steps=t), y) for x, y in tried for t in steps]
+    settings, pairs = min(tried, key=badness)
+    tried = [(settings._replace(ridge=ridge), pairs) for ridge in _RIDGES]
+    settings = min(tried, key=badness)[0]
+
+    # A refit also lifts the true links that validation lacks. So it is judged
+    # by the links that it misses, and not by the very top of its ranking.
+    missed = (places(settings, pairs) > 2).sum()
+    is_affordable = graph.shape[0] * graph.shape[1] <= _MOST_PAIRS
+    for refits in range(1, 1 + start.refits * is_affordable):
+        again = _refitted(graph, pairs, settings, backend)
+        before = missed
+        if (missed := (places(settings, again) > 2).sum()) >= before * 2 / 3:
             break
-        best, (settings, pairs) = reached, found
+        settings = settings._replace(refits=refits)
+        pairs = again
     return settings, pairs
+
+
+class HeldRows(NamedTuple):
+    """Some sources of held-out links, each with all of its candidates."""
+
+    query: Query
+    #: ``[Q, M]`` masks: the held-out links, and all that is no negative.
+    is_link: Tensor
+    is_out: Tensor
+
+    @staticmethod
+    def of(graph: EdgeSet, held: EdgeSet, seed: int) -> 'HeldRows':
+        generator = torch.Generator('cpu').manual_seed(seed)
+        links = adjacency(held)
+        sources = links.ptr.diff().nonzero()[:, 0]
+        order = torch.randperm(len(sources), generator=generator, device='cpu')
+        query = Query(sources[order[: max(64, _JUDGED // graph.shape[1])]])
+        is_link = torch.from_numpy(links.rows(query.node).scipy().toarray() > 0)
+        return HeldRows(query, is_link, known_in(graph)(query, None) | is_link)
+
+    def places(self, rows: Tensor) -> Tensor:
+        """Returns how many negatives of all ``rows`` score at least as high as
+        each link, in units of the number of links."""
+        links = rows[self.is_link].numpy()
+        others = rows.masked_fill_(self.is_out, -torch.inf).flatten().numpy()
+        others.sort()
+        ahead = len(others) - others.searchsorted(links)
+        return torch.from_numpy(ahead / len(links))
