@@ -19,7 +19,8 @@ args = parser.parse_args()
 
 
 def stock(train) -> LinkPredictor:
-    x, edges = torch.eye(train.num_nodes), train.edge_index
+    x = torch.eye(train.num_nodes)
+    edges = train.edge_index
     model = GAE(GCN(len(x), 32, 2, 16))
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
     for _ in range(200):
@@ -47,7 +48,8 @@ def compare(title: str, graph: nx.Graph, layout: dict, axes) -> None:
     split = RandomLinkSplit(0, 0.2, True, split_labels=True)
     train, _, test = split(from_networkx(graph))
     held, others = test.pos_edge_label_index, test.neg_edge_label_index
-    hidden, pos = nx.Graph(held.T.tolist()), [layout[node] for node in graph]
+    hidden = nx.Graph(held.T.tolist())
+    pos = [layout[node] for node in graph]
     shown = to_networkx(train, to_undirected=True)
     print(f'\n{title}, {held.size(1)} hidden edges')
     print(f'{"":14}  AUC   MRR  Hits@10')

@@ -18,7 +18,8 @@ parser.add_argument('--seconds', type=float, default=60, help='at most')
 
 def families(count: int = 8) -> pandas.DataFrame:
     """Returns three generations of each of ``count`` families."""
-    rng, facts = random.Random(0), []
+    rng = random.Random(0)
+    facts = []
     for family in range(count):
         couples = [((f'Ada {family}', f'Ben {family}'), ())]
         for couple, elders in couples:
@@ -51,9 +52,8 @@ def main(args: argparse.Namespace) -> dict:
     print(predictor)
 
     head, relation, tail = test.iloc[0][['head', 'relation', 'tail']]
-    print(
-        f'{head}, {relation}:', predictor.suggest(head, 3, relation=relation)
-    )
+    best = predictor.suggest(head, 3, relation=relation)
+    print(f'{head}, {relation}: {best}')
     print(predictor.explain(head, tail, relation=relation, k=3))
     predictor.add(test)  # New facts and entities count at once.
     return {'mrr': found.mrr, 'hits': found.hits[10]}

@@ -44,7 +44,10 @@ predictor = fit_links(
     bipartite=True,
     time_limit=args.seconds,
 )
-print(predictor)
+print(f'The model reads {predictor.chosen}. Its MRR, beside simple rules:')
+for name, found in predictor.validation.items():
+    if name != predictor.chosen:
+        print(f'  {name:20}{found.mrr:.3f}')
 args.out.mkdir(parents=True, exist_ok=True)
 predictor.save(args.out / 'predictor.pt')
 
@@ -58,6 +61,4 @@ print(f'\n{explanation}')
 
 plot_explanation(explanation).savefig(args.out / 'explanation.png', dpi=100)
 predictor.suggest_all(k=10).to_csv(args.out / 'suggestions.csv', index=False)
-print(
-    f'\nSaved suggestions.csv, explanation.png and predictor.pt in {args.out}'
-)
+print(f'\nSaved the suggestions, a picture and the predictor in {args.out}')

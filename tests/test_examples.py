@@ -19,9 +19,15 @@ from torch_geometric.utils import stochastic_blockmodel_graph, to_undirected
 
 import pyg_cutoff_decoders
 from pyg_cutoff_decoders import graphs
+from pyg_cutoff_decoders.predictor import clock
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / 'README.md', *sorted((ROOT / 'docs').glob('*.md'))]
+
+
+@pytest.fixture(autouse=True)
+def no_emergency_stop(monkeypatch):
+    monkeypatch.setattr(clock, 'monotonic', lambda: 0.0)
 
 
 @pytest.fixture
