@@ -396,8 +396,7 @@ class EdgeSet:
         """
         if self.is_prepared and device in (None, self.edge_index.device):
             return self
-        is_settled = self.bipartite is not None or self.directed is not None
-        if self.may_be_bipartite and not is_settled:
+        if self.may_be_bipartite and self.bipartite is None:
             n, m = (self.edge_index.amax(dim=1) + 1).tolist()
             raise ValueError(
                 f"'{name}' is an 'EdgeIndex' of the size ({n}, {m}), which it "

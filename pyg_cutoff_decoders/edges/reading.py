@@ -45,6 +45,8 @@ def check_fields(fields: Fields, name: str, given: Fields) -> Fields:
     """Returns ``fields`` and the ``given`` ones, with the edges and their
     attributes as tensors that fit each other."""
     fields = fields | given
+    if 'directed' in given:  # Only one set of nodes has a direction.
+        fields.pop('may_be_bipartite', None)
     fields['edge_index'] = index = read_index(fields['edge_index'], name)
     if not isinstance(time := fields.get('time'), Tensor) or 'time' in given:
         fields['time'], fields['time_dtype'] = read_dates(time, 'time')
