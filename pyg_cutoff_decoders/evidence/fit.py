@@ -26,7 +26,8 @@ START = 0.3, 1.0, 0.0
 # weak penalty on the log of its denominator settles that constant, so that
 # the logits of different queries can be compared.
 _NORMALISATION = 0.01
-_LOGISTIC = 0.3
+# The weight of the logistic loss beside a softmax.
+_LOGISTIC = 0.5
 BATCH_SIZE = 64
 
 

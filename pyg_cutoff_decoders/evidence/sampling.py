@@ -154,6 +154,8 @@ def known_in(graph: EdgeSet, *more: EdgeSet, typed: bool = False) -> Known:
 
     @functools.cache
     def keys(reverse: bool) -> Tensor:
+        if not (more or typed):  # These are sorted already.
+            return keys_of(graph, reverse)
         return union(*(keys_of(x, reverse) for x in (graph, *more)))
 
     def is_known(query: Query, nodes: Tensor | None) -> Tensor:
@@ -193,11 +195,16 @@ def node_ranges(graph: EdgeSet, end: int) -> Tensor:
 
 
 def draw_queries(
-    graph: EdgeSet, count: int, relations: int, generator: torch.Generator
+    graph: EdgeSet,
+    count: int,
+    relations: int,
+    generator: torch.Generator,
+    or_all: bool = False,
 ) -> tuple[Query, Tensor]:
     """Draws ``count`` sources with replacement, each with one of so many
     ``relations``, if any. Two thirds are drawn by their links, as they will
-    get most. It also returns the log of how many queries each stands for."""
+    get most. With ``or_all`` it takes each once, if there are no more than
+    ``count``. It also returns the log of how many queries each stands for."""
     rows = graph.edge_index[0]
     if relations and graph.edge_type is not None:
         rows = encode(rows, graph.edge_type, relations)
@@ -214,6 +221,9 @@ def draw_queries(
     links = linked.bincount(minlength=len(distinct))[key].double()
     expected = by_links * links / len(rows) + (count - by_links) / size
     log_count = -expected.log()
+    if or_all and size <= count:
+        keys = torch.arange(size, device='cpu')
+        log_count = log_count.new_zeros(size)
     if not relations:
         return Query(keys), log_count
     query = Query(keys // relations, edge_type=keys % relations)

@@ -47,7 +47,8 @@ class Scorer(Scores):
     def parts(self) -> list[tuple[Evidence, Head]]:
         """The evidence that counts, each with a head of its own, such that
         their scores add up to the logit. Each can then use its own kernels.
-        This is empty if a hidden unit reads more than one evidence."""
+        This is empty if a hidden unit reads more than one evidence, or if none
+        counts."""
         head = self.head
         if len(self.evidence) == 1:
             return [(self.evidence[0], head)]
@@ -61,10 +62,9 @@ class Scorer(Scores):
         parts = []
         for k, evidence in enumerate(self.evidence):
             own = head.select(slice(ptr[k], ptr[k + 1]), reads[k])
-            if k == 0 or own.linear.any() or len(own.out) > 0:
-                parts.append(
-                    (evidence, own._replace(bias=own.bias * (k == 0)))
-                )
+            if own.linear.any() or len(own.out) > 0:
+                bias = torch.zeros_like(own.bias) if parts else own.bias
+                parts.append((evidence, own._replace(bias=bias)))
         return parts
 
     @property
@@ -77,7 +77,9 @@ class Scorer(Scores):
     def columns(self, query: Query, nodes: Tensor) -> Tensor:
         """Returns the ``[Q, C, F]`` columns of all its evidence."""
         found = [x.columns(query, nodes) for x in self.evidence]
-        return torch.cat(found, dim=2) if len(found) > 1 else found[0]
+        if len(found) == 1:
+            return found[0]
+        return torch.cat([x.float() for x in found], dim=2)
 
     def scores(self, query: Query, nodes: Tensor) -> Tensor:
         query = query.cpu()
@@ -167,7 +169,8 @@ class Scorer(Scores):
         """Returns the reasons for a link, without a path that an earlier kind
         of evidence has given."""
         found: list[Reason] = []
-        for evidence in self.evidence:
+        # Rules and events say more about a path than its nodes do.
+        for evidence in sorted(self.evidence, key=lambda x: x.kind == 'paths'):
             shown = {reason.nodes for reason in found if reason.nodes}
             more = evidence.reasons(source, target, relation, k)
             found += [x for x in more if x.nodes not in shown]

@@ -64,7 +64,7 @@ class Lister:
 
     def sample_queries(self, count: int) -> tuple[Query, Tensor]:
         return draw_queries(
-            self.past, count, self.num_relations, self.generator
+            self.past, count, self.num_relations, self.generator, or_all=True
         )
 
     def lists(self, links: EdgeSet, most: int) -> list[Lists]:

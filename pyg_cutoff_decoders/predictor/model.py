@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ..decoders.base import FactorDecoder
@@ -100,6 +101,17 @@ class _Factored(FactorDecoder):
         return self.scorer.sparse_rows(nodes, transpose)
 
 
+def _whole_if_short(near: Tensor, pairs: Pairs) -> Tensor:
+    """Returns all candidates in place of the ``near`` ones, for a query that
+    has few, as in a graph of a batch or in one type of node."""
+    count = (pairs.stop - pairs.start)[:, None]
+    is_short = count <= WHOLE_ROW
+    width = max(NEAR, int((count * is_short).max()))
+    steps = torch.arange(width, device=near.device)
+    whole = (pairs.start[:, None] + steps).where(steps < count, -1)
+    return whole.where(is_short, F.pad(near, (0, width - NEAR), value=-1))
+
+
 class _ScorerMatrix(DenseMatrix):
     """Ranks by whole rows, or with ``is_known`` by short lists of candidates.
     Those are the given ones, or else the near ones that are not known."""
@@ -135,22 +147,17 @@ class _ScorerMatrix(DenseMatrix):
         for first in range(0, len(queries), step):
             part = slice(first, min(first + step, len(queries)))
             query = self.query(queries, part).cpu()
+            own = pairs.select(part)
             if among is None:
-                near = self.source.near(query, NEAR, self.is_known).to(
-                    space.device
-                )
-                nodes = (
-                    space.dst.positions(near)
-                    .where(near >= 0, -1)
-                    .sort()
-                    .values
-                )
+                near = self.source.near(query, NEAR, self.is_known)
+                near = near.to(space.device)
+                near = space.dst.positions(near).where(near >= 0, -1)
+                nodes = _whole_if_short(near, own).sort().values
             else:
                 nodes = among.expand(len(query.node), -1)
             logits = self.source.scores(
                 query, space.dst.ids(nodes.clamp(min=0))
             )
-            own = pairs.select(part)
             row = torch.arange(len(nodes), device=space.device)[:, None]
             skipped = encode(*own.skipped(), space.m)
             live = (nodes >= own.start[:, None]) & (nodes < own.stop[:, None])

@@ -96,12 +96,15 @@ def make_plan(
         + components * features * (arcs + 10 * size) * 1e-9
     )
     row = max(graph.shape) * (2e-8 * has_history + 3e-8 * is_typed)
-    listing = 2e-4 + hub * 1.5e-6 + row + 3e-4 * is_typed + 1e-4 * features
+    walking = hub * (hub + 2 * NEAR) * 4e-9
+    listing = 2e-4 + walking + row + 3e-4 * is_typed + 1e-4 * features
     # Counting gets half of the budget. The whole graph and the choice of the
     # spectrum's settings each take one count.
     folds = int(min(max(1, budget / 2 / counting - 2), _MOST_FOLDS))
     lists = int(min(max(256, budget / 4 / listing), _MOST_LISTS))
-    whole_row = 1e-4 + min(arcs, hub * hub * arcs / size) * 6e-9 + size * 2e-8
+    # The simple rules score whole rows, through hubs too.
+    steps = min(arcs, float(degree.square().sum()) ** 2 / arcs / size)
+    whole_row = 1e-4 + steps * 6e-9 + size * 2e-8
     return Plan(
         max_degree=max_degree,
         alike=64 if size <= 2**17 else 32,
@@ -116,7 +119,7 @@ def make_plan(
         units=0 if num_links < SMALL else 64,
         steps=int(min(max(200, 40 * budget), 1000)),
         reported=int(
-            min(max(32, budget / 16 / (2 * listing + whole_row)), 1000)
+            min(max(32, budget / 16 / (2 * listing + 2 * whole_row)), 1000)
         ),
         scaled=int(min(max(32, budget / 32 / listing), 1024)),
     )

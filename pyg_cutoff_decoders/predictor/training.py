@@ -21,7 +21,7 @@ from ..evidence.head import Head
 from ..evidence.history.evidence import History
 from ..evidence.neighbours.features import Features, Side
 from ..evidence.neighbours.links import Neighbours
-from ..evidence.neighbours.scaling import FeatureMap, FeatureRows
+from ..evidence.neighbours.scaling import FeatureMap, FeatureRows, TypedMap
 from ..evidence.paths.evidence import Paths
 from ..evidence.rules.evidence import Rules
 from ..evidence.scorer import Scorer
@@ -35,7 +35,7 @@ from .scale import Scale
 from .validation import Report, pooled
 
 #: For each side, its features and their scaling, or ``None``.
-Sides = Sequence[tuple[FeatureRows, FeatureMap] | None]
+Sides = Sequence[tuple[FeatureRows, FeatureMap | TypedMap] | None]
 
 # With features, a fold hides all links of this share of the nodes.
 _COLD = 0.02
@@ -68,6 +68,7 @@ class Training:
         paths = Paths(graph, self.backend, max_degree=plan.max_degree)
         self.scorer = Scorer([paths], paths.first_head)
         self.validation: dict[str, LinkMetrics] = {}
+        self._spectrum_alone: Head | None = None
 
     @property
     def name(self) -> str:
@@ -110,6 +111,10 @@ class Training:
         if first is not None:
             hidden = itertools.chain([first], folds)
             reports = self._learn(hidden, given is None, begin)
+        if given and choice and len(choice[1]) > 1 and self._spectrum_alone:
+            begin('Trying the spectrum alone')
+            links = choice[1].select(slice(plan.reported))
+            self._choose(Report(self.scorer, links, given, self.repeats))
         if given is not None and len(reported) > 0:
             reports = [Report(self.scorer, reported, given, self.repeats)]
         if decoder is not None and given is not None and choice is not None:
@@ -258,6 +263,8 @@ class Training:
             if room < 64:
                 break
         begin('Fitting the head')
+        if samples and plan.refits and not reporting:
+            self._spectrum_alone = self._fit_spectrum(samples[0])
         start = self.scorer.head.linear
         prior = Head.from_linear(start, plan.units, max(1, self.num_relations))
         head = self._fit(prior, samples if plan.units else list(samples))
@@ -278,9 +285,33 @@ class Training:
         )
         samples.clear()
         if not self.plan.units:
-            return fit_head(sample, prior, Schedule(30, 40, loss=joint_loss))
+            # A handful of links must not overturn the simple rule.
+            decay = 30 * max(1, 40 / len(self.graph)) ** 2
+            schedule = Schedule(decay, 40, loss=joint_loss)
+            return fit_head(sample, prior, schedule)
         passes = math.ceil(self.plan.steps * BATCH_SIZE / len(sample.columns))
         return fit_head(sample, prior, Schedule(5, passes, 0.01, joint_loss))
+
+    def _fit_spectrum(self, sample: Sample) -> Head:
+        """Returns the head of the spectrum alone, which is the last
+        evidence."""
+        names = self.scorer.evidence[-1].names
+        sample = sample._replace(columns=sample.columns[..., -len(names) :])
+        schedule = Schedule(1, 30, loss=joint_loss, nonnegative=True)
+        return fit_head(sample, Head.from_linear([1.0] * len(names)), schedule)
+
+    def _choose(self, report: Report) -> None:
+        """Keeps the spectrum alone if that ranks the given validation links
+        higher by more than chance. They are then unlike the hidden links, from
+        which the head has learnt."""
+        assert self._spectrum_alone is not None
+        alone = Scorer(self.scorer.evidence[-1:], self._spectrum_alone)
+        ranks = [
+            report.judge(self.model(x)).ranks for x in (alone, self.scorer)
+        ]
+        gain = 1 / ranks[0] - 1 / ranks[1]
+        if gain.mean() > 2 * gain.std() / len(gain) ** 0.5:
+            self.scorer = alone
 
     def _with_decoder(
         self, decoder: Scorer, given: EdgeSet, links: EdgeSet

@@ -22,7 +22,7 @@ from ..sparse.matrix import (
     main_directions,
 )
 from .alike import Alike, AlikeEvidence
-from .scaling import FeatureMap, FeatureRows
+from .scaling import FeatureMap, FeatureRows, TypedMap, stored_scaling
 
 _HOPS = 0, 1, 3, 8
 # So many products of dense rows cost as much as one step of a sparse product.
@@ -33,7 +33,7 @@ class Side(NamedTuple):
     """The features of one side, as rows of length 1, and what follows from
     them whatever the links are."""
 
-    scaling: FeatureMap
+    scaling: FeatureMap | TypedMap
     rows: Sparse
     alike: Alike
     #: The main components of the rows, and the rows' mean along them.
@@ -43,7 +43,7 @@ class Side(NamedTuple):
     @staticmethod
     def fit(
         given: FeatureRows,
-        scaling: FeatureMap,
+        scaling: FeatureMap | TypedMap,
         channels: int,
         walks: float,
         backend: str,
@@ -101,7 +101,7 @@ class Side(NamedTuple):
         )
 
 
-def _unit_rows(scaling: FeatureMap, given: FeatureRows) -> csr_array:
+def _unit_rows(scaling: FeatureMap | TypedMap, given: Any) -> csr_array:
     matrix = scaling.apply(given)
     length = np.sqrt(np.ravel(matrix.multiply(matrix).sum(axis=1)))
     matrix.data /= length.clip(1e-12).repeat(np.diff(matrix.indptr))
@@ -279,7 +279,8 @@ class Features(AlikeEvidence):
         device: torch.device,
     ) -> 'Features':
         sides = [
-            x and Side(FeatureMap(**x[0]), Sparse(*x[1]), Alike(*x[2]), *x[3:])
+            x
+            and Side(stored_scaling(x[0]), Sparse(*x[1]), Alike(*x[2]), *x[3:])
             for x in state['sides']
         ]
         return cls(graph, backend, sides=sides, walks=state['walks'])

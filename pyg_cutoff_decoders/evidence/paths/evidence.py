@@ -13,7 +13,7 @@ from ...ops.sparse import SparseRows
 from ..base import Evidence, Known, Reason, exact_product
 from ..head import Head
 from ..sparse.matrix import adjacency, identity_rows, listed
-from .arrays import CLOSE, JOINED, PathHead
+from .arrays import CLOSE, FIELDS, JOINED, PathHead
 from .columns import (
     COUNTS,
     Lane,
@@ -24,7 +24,6 @@ from .columns import (
 )
 from .layout import PathGraph
 from .reasons import likeliest_paths
-from .torch_backend import features
 
 # Adamic-Adar's weights are no power of the degree, and are put in afterwards.
 _LANES = {
@@ -66,7 +65,10 @@ class Paths(Evidence):
         self.layout = PathGraph.of(graph, max_degree=max_degree)
         counts = COUNTS[self.layout.kind]
         self.weights = lane_weights(self.layout.levels, counts.lanes)
-        self.table = counts.table()
+        self.table = field, scale = counts.table()
+        self._terms = (
+            scale.new_zeros(len(field), FIELDS).scatter_add_(1, field, scale).T
+        )
         #: How many columns are 0 for a pair that is not close.
         self.num_close = len(counts.columns) + 1
         self.names = self.names_for(self.layout.kind)
@@ -90,7 +92,7 @@ class Paths(Evidence):
         args = query, nodes, self.weights, self.backend
         records = self.layout.list_records(*args)
         close = records[:, CLOSE, None]
-        counts = features(records, *self.table) * close
+        counts = (records @ self._terms).log1p_().mul_(close)
         degrees = degree_columns(self.layout, index, records[:, JOINED])
         found = torch.cat([counts, close, degrees], dim=1)
         return found.unflatten(0, nodes.shape)

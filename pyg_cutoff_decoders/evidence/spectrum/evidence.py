@@ -18,6 +18,8 @@ from .fit import Eigenpairs, Settings, fit_spectrum
 
 # Among more nodes than this, whole rows cost more than all other evidence.
 _MOST_NODES = 2**14
+# With fewer links for each node, the other evidence finds the same candidates.
+_DENSE = 32
 
 
 class Spectrum(Evidence):
@@ -71,7 +73,8 @@ class Spectrum(Evidence):
         return rows.mul_(float(head.linear[0])).add_(float(head.bias))
 
     def near(self, query: Query, count: int, is_known: Known) -> list[Tensor]:
-        if self.graph.shape[not query.reverse] > _MOST_NODES:
+        size = self.graph.shape[not query.reverse]
+        if size > _MOST_NODES or len(self.graph) < _DENSE * size:
             return []
         return super().near(query, count, is_known)
 

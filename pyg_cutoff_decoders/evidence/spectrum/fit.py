@@ -158,8 +158,8 @@ def choose_settings(
     graph: EdgeSet, held: EdgeSet, start: Settings, backend: str
 ) -> tuple[Settings, Eigenpairs]:
     """Returns the settings under which the links ``held`` rank highest among
-    all unknown pairs, and the eigenpairs of ``graph`` under those. There are at
-    most as many refits as ``start`` has."""
+    all unknown pairs, and the eigenpairs of ``graph`` under those. There are
+    at most as many refits as ``start`` has."""
     sample = HeldRows.of(graph, held, start.seed)
 
     def places(settings: Settings, pairs: Eigenpairs) -> Tensor:
@@ -209,7 +209,9 @@ class HeldRows(NamedTuple):
         sources = links.ptr.diff().nonzero()[:, 0]
         order = torch.randperm(len(sources), generator=generator, device='cpu')
         query = Query(sources[order[: max(64, _JUDGED // graph.shape[1])]])
-        is_link = torch.from_numpy(links.rows(query.node).scipy().toarray() > 0)
+        is_link = torch.from_numpy(
+            links.rows(query.node).scipy().toarray() > 0
+        )
         return HeldRows(query, is_link, known_in(graph)(query, None) | is_link)
 
     def places(self, rows: Tensor) -> Tensor:
