@@ -69,9 +69,7 @@ def _random_walks(
         weights = lane_weights(layout.levels, [Lane((1,)), Lane((1, 1))])
         records = layout.records(query.pairs(nodes), weights, backend)
         sums = records[:, list(_WALKS[layout.kind].values())]
-        each = sums.unflatten(0, nodes.shape) / degree[:, :1, None].clamp(
-            min=1
-        )
+        each = sums.unflatten(0, nodes.shape) / degree[:, :1, None].clamp(1)
         return 1 - (1 - each).clamp(min=0).prod(dim=2) ** count
 
     return Proposal(torch.cat(ends, dim=1), chance, others=count)
@@ -94,17 +92,12 @@ def draw_pairs(scorer: Scorer, links: EdgeSet, *more: EdgeSet) -> Lists:
     count = math.ceil(NON_EDGES / size / (1 + len(_WALKS[layout.kind])))
     args = layout, count, scorer.evidence[0].backend, generator
     propose = partial(_random_walks, *args) if len(layout.steps.to) else None
-    query, sources = draw_queries(
-        graph if propose else links, size, 0, generator
-    )
+    # The arcs do not depend on the order or the repeats of the given edges.
+    linked = graph.replace(edge_index=layout.arcs()) if propose else links
+    query, sources = draw_queries(linked, size, 0, generator)
+    kept = None if propose else count
     nodes, log_count = draw_negatives(
-        query,
-        [scorer],
-        is_known,
-        generator,
-        None if propose else count,
-        propose,
-        band=size,
+        query, [scorer], is_known, generator, kept, propose, band=size
     )
     log_count += sources[:, None] + math.log(size / math.prod(graph.shape))
     others = query.pairs(nodes).unflatten(1, nodes.shape)
@@ -112,11 +105,10 @@ def draw_pairs(scorer: Scorer, links: EdgeSet, *more: EdgeSet) -> Lists:
     edges = links.edge_index[..., None]
     others = others.where(log_count.isfinite(), edges)
     source, target = torch.cat([edges, others], dim=2)
-    each = Query(edges[0, :, 0], False, links.edge_type, links.time).each(
-        target
-    )
-    query = each[0]._replace(node=source.flatten())
-    return Lists(scorer, query, each[1], F.pad(log_count.float(), (1, 0)))
+    asked = Query(links.edge_index[0], False, links.edge_type, links.time)
+    query, nodes = asked.each(target)
+    query = query._replace(node=source.flatten())
+    return Lists(scorer, query, nodes, F.pad(log_count.float(), (1, 0)))
 
 
 def idle_head(paths: Paths) -> Head:
