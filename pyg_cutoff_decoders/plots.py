@@ -132,11 +132,8 @@ def plot_reconstruction(
         )
     graph = as_edge_set(edge_index, 'edge_index', n)
     symmetric = as_factor_decoder(decoder).symmetric and not graph.directed
-    arcs = (
-        graph.without_dislikes(symmetric)
-        .pair_keys(symmetric or graph.directed is False)
-        .cpu()
-    )
+    undirected = symmetric or graph.directed is False
+    arcs = graph.without_dislikes(symmetric).pair_keys(undirected).cpu()
     i, j = decode_edges(decoder, z, batch=graph.batch, **threshold).cpu()
     found = encode(i, j, n)
 
@@ -147,9 +144,8 @@ def plot_reconstruction(
     false = lines(difference(found, arcs))
     missing = lines(difference(arcs, found))
     wrong = torch.cat([false, missing], dim=1)
-    kept = ~torch.isin(
-        encode(true[0], true[1], n), encode(wrong[0], wrong[1], n)
-    )
+    keys = encode(true[0], true[1], n)
+    kept = ~torch.isin(keys, encode(wrong[0], wrong[1], n))
     pos = _positions(true, n, pos)
     if axes is None:
         axes = plt.subplots(1, 2, figsize=(9, 4.5), layout='constrained')[1]

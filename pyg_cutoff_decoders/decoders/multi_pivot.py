@@ -90,7 +90,7 @@ class MultiPivotDecoder(FactorDecoder):
                 f'two wide'
             )
         self.pivots: Any = ModuleList(
-            _Pivot((-1.0) ** k, width, num_nodes or 0, p, q, r, s)
+            _Pivot((-1.0) ** k, width, num_nodes or 0, (p, q, r, s))
             for k, width in enumerate(widths)
         )
 
@@ -111,11 +111,9 @@ class MultiPivotDecoder(FactorDecoder):
             lefts.append(left)
             rights.append(right)
             signs.append(z.new_full([pivot.width], pivot.sign))
-        a, b, sign = (
-            torch.cat(lefts, 1),
-            torch.cat(rights, 1),
-            torch.cat(signs),
-        )
+        a = torch.cat(lefts, 1)
+        b = torch.cat(rights, 1)
+        sign = torch.cat(signs)
         if not self.symmetric:
             return Factors(a, b, sign)
         # (a b' + b a') / 2 as a difference of squares: one factor serves both
@@ -140,16 +138,10 @@ class _Pivot(Module):
     """One term of the sum."""
 
     def __init__(
-        self,
-        sign: float,
-        width: int,
-        nodes: int,
-        p: str,
-        q: str,
-        r: str,
-        s: str,
+        self, sign: float, width: int, nodes: int, forms: tuple[str, ...]
     ) -> None:
         super().__init__()
+        p, q, r, s = forms
         self.sign, self.width = sign, width
         self.p, self.q = Band(nodes, p), Band(width, q)
         self.r, self.s = Band(width, r), Band(nodes, s)

@@ -60,10 +60,8 @@ class RelationalDecoder(Module):
     ) -> None:
         super().__init__()
         count = check_count(num_relations, 'num_relations', 1, MAX_RELATIONS)
-        self.num_relations, self.channels = (
-            count,
-            check_width(channels, 'channels'),
-        )
+        self.num_relations = count
+        self.channels = check_width(channels, 'channels')
         if form not in ('diagonal', 'complex'):
             raise ValueError(
                 f"'form' must be 'diagonal' or 'complex' (got {form!r})"
@@ -179,9 +177,9 @@ class RelationalDecoder(Module):
             z (torch.Tensor): The embeddings of the candidates.
         """
         z = z.to(full_dtype(z))
-        return (
-            z if self.cone is None else torch.cat([z, row_norm(z)[:, None]], 1)
-        )
+        if self.cone is None:
+            return z
+        return torch.cat([z, row_norm(z)[:, None]], dim=1)
 
     def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, *args: Any
@@ -189,9 +187,8 @@ class RelationalDecoder(Module):
         # A checkpoint without a cone stands for its start.
         stored = state_dict.get(prefix + 'rel_emb')
         if self.cone is not None and stored is not None:
-            state_dict.setdefault(
-                prefix + 'cone', stored.new_zeros(self.cone.shape)
-            )
+            start = stored.new_zeros(self.cone.shape)
+            state_dict.setdefault(prefix + 'cone', start)
         super()._load_from_state_dict(state_dict, prefix, *args)
 
     def extra_repr(self) -> str:

@@ -34,11 +34,8 @@ def in_float64(module: M, device: torch.device) -> M:
 
     def convert(x: Tensor) -> Tensor:
         # A decoder on another device than `z` must still be refused.
-        x = (
-            x.detach().cpu()
-            if x.device == device != workplace(device)
-            else x.detach()
-        )
+        is_moved = x.device == device != workplace(device)
+        x = x.detach().cpu() if is_moved else x.detach()
         if x.is_complex():
             return x.to(torch.complex128)
         return x.double() if x.is_floating_point() else x

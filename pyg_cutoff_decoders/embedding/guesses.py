@@ -12,14 +12,13 @@ DRAWS = 8
 
 
 def draw(high: int, count: int, like: Tensor, rng: Generator) -> Tensor:
-    return torch.randint(high, [count], generator=rng, device='cpu').to(
-        like.device
-    )
+    found = torch.randint(high, [count], generator=rng, device='cpu')
+    return found.to(like.device)
 
 
 def by_structure(problem: Problem, rng: Generator) -> Tensor:
-    """Pairs with a common neighbour, and random pairs that favour hubs. An
-    early fit that watched only its worst pairs would break all others."""
+    """Draws pairs with a common neighbour, and random pairs that favour hubs.
+    An early fit that watched only its worst pairs would break all others."""
     n, edges, count = problem.n, problem.edges, DRAWS * problem.n
     arcs = sort_(torch.cat([problem.keys, encode(edges[1], edges[0], n)]))
     source, target = decode(arcs, n)
@@ -30,6 +29,5 @@ def by_structure(problem: Problem, rng: Generator) -> Tensor:
     i = torch.cat([target[first], draw(n, count, arcs, rng)])
     j = target[torch.cat([onward, second])]
     problem.tick()
-    return difference(
-        problem.space.distinct(torch.stack([i, j])), problem.keys
-    )
+    pairs = problem.space.distinct(torch.stack([i, j]))
+    return difference(pairs, problem.keys)

@@ -172,12 +172,10 @@ def by_clusters(
     unit = F.normalize(point.z)
     centres = unit[draw(problem.n, CLUSTERS, unit, rng)]
     for _ in range(4):
-        owner = torch.cat(
-            [(x @ centres.T).argmax(dim=1) for x in unit.split(4096)]
-        )
-        centres = F.normalize(
-            torch.zeros_like(centres).index_add_(0, owner, unit)
-        )
+        closest = ((x @ centres.T).argmax(dim=1) for x in unit.split(4096))
+        owner = torch.cat(list(closest))
+        sums = torch.zeros_like(centres).index_add_(0, owner, unit)
+        centres = F.normalize(sums)
         problem.tick()
     nearest = (centres * point.sign @ centres.T).topk(NEAREST).indices
     z, found, wrong = point.z.double(), [], 0

@@ -16,15 +16,9 @@ MEMORY = 8
 Objective = Callable[[Tensor], tuple[float, Callable[[], Tensor]]]
 
 
-def minimize(
-    objective: Objective,
-    x: Tensor,
-    steps: int,
-    go_on: Callable[[], bool] | None = None,
-) -> Tensor:
-    """Returns the point after at most ``steps`` steps from ``x``, or once
-    ``go_on`` says no. The first step assumes that the Hessian is near the
-    identity."""
+def minimize(objective: Objective, x: Tensor, steps: int) -> Tensor:
+    """Returns the point after at most ``steps`` steps from ``x``. The first
+    step assumes that the Hessian is near the identity."""
     # Slot `k` holds a step in row `2 * k`, and the gradient's change after it.
     history = x.new_empty(2 * MEMORY, len(x))
     sy, yy = np.zeros((2, MEMORY, MEMORY))
@@ -32,8 +26,6 @@ def minimize(
     value, gradient = objective(x)
     grad, stored = gradient(), 0
     for _ in range(steps):
-        if go_on is not None and not go_on():
-            break
         used = min(stored, MEMORY)
         direction = -grad
         if stored:

@@ -44,16 +44,21 @@ class Problem:
         #: How many non-edges a scan finds for each node.
         self.room = min(num_nodes, 12 + edges.size(1) // num_nodes)
 
+    def scan(self, point: Point, rows: Tensor | slice = slice(None)) -> Scan:
+        """Returns a scan of the non-edges in some ``rows``, in float64."""
+        z = point.z.double()
+        pairs = self.non_edges.select(rows)
+        return Scan(z[rows] * point.sign, z, pairs, self.backend)
+
     def count_wrong(self, point: Point) -> int:
         """Counts the wrong pairs in float64, without a ``tick``."""
-        z = point.z.double()
-        scan = Scan(z * point.sign, z, self.non_edges, self.backend)
+        scan = self.scan(point)
         return int(scan.tally(0.0).sum() + (scan.logits(self.keys) <= 0).sum())
 
     def steps(
         self, index: Tensor, z: Tensor
     ) -> Iterator[tuple[slice, Tensor]]:
-        """Runs of pairs, with a tick before each."""
+        """Yields runs of pairs, with a tick before each."""
         step = max(1 << 16, (1 << 27) // z.size(1))
         for first in range(0, max(1, index.size(1)), step):
             self.tick()

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from ..edges.keys import encode, union
-from ..ops.scan import Scan
 from . import guesses
 from .lbfgs import minimize
 from .problem import Point, Problem
@@ -46,10 +45,8 @@ class Fit:
     """Call :meth:`restart`, then :meth:`scan` and :meth:`advance` in turn."""
 
     def __init__(self, problem: Problem, seed: int = 0) -> None:
-        self.problem, self.rng = (
-            problem,
-            torch.Generator('cpu').manual_seed(seed),
-        )
+        self.problem = problem
+        self.rng = torch.Generator('cpu').manual_seed(seed)
         #: The watched non-edges, and the rounds since a scan found each.
         self.keys = self.age = problem.edges.new_empty(0)
 
@@ -62,48 +59,39 @@ class Fit:
         self.rounds, self.fresh = 0, len(self.keys) == 0
         #: The weight of a term that keeps nodes near where they were scanned.
         self.proximity = 0.02 if self.fresh else 0.003
+        edges = self.problem.edges.size(1)
         #: What is added to the margin of each edge, then of each watched pair.
-        self.shift = start.z.new_zeros(
-            self.problem.edges.size(1) + len(self.keys)
-        )
+        self.shift = start.z.new_zeros(edges + len(self.keys))
 
     def scan(self) -> tuple[int, bool]:
         """Scans the pairs. Returns how many were wrong, and whether every sign
         is beyond doubt."""
-        problem, (z, sign) = self.problem, self.point
-        scan = Scan(
-            z.double() * sign, z.double(), problem.non_edges, problem.backend
-        )
-        margins = torch.cat(
-            [
-                scan.logits(problem.space.key(*pairs))
-                for _, pairs in problem.steps(problem.edges, z)
-            ]
-        )
+        problem = self.problem
+        scan = problem.scan(self.point)
+        edges = (x for _, x in problem.steps(problem.edges, self.point.z))
+        keys = (problem.space.key(*pairs) for pairs in edges)
+        margins = torch.cat([scan.logits(x) for x in keys])
         wrong, least = int((margins <= 0).sum()), float(margins.min())
         found, crowded = [], []
         for band, logits, columns in scan.top(problem.room, WATCH):
             rows = problem.space.rows[band]
-            found.append(
-                encode(rows[:, None], columns, problem.n)[columns >= 0]
-            )
+            pairs = encode(rows[:, None], columns, problem.n)
+            found.append(pairs[columns >= 0])
             crowded.append(rows[logits[:, -1] > 0])
             wrong += int((logits > 0).sum())
             least = min(least, -float(logits[:, 0].max()))
             problem.tick()
         self._found, self._crowded = union(*found), torch.cat(crowded)
-        self._scanned = z
+        self._scanned = self.point.z
         return wrong, least > CLEARANCE
 
     def unseen(self) -> int:
         """Returns the wrong pairs for which the last scan had no room."""
-        problem, (z, sign) = self.problem, self.point
+        problem = self.problem
         count = -problem.room * len(self._crowded)
-        for rows in self._crowded.split(max(1024, 2**32 // z.numel())):
-            pairs = problem.non_edges.select(rows)
-            left, right = z[rows].double() * sign, z.double()
-            scan = Scan(left, right, pairs, problem.backend)
-            count += int(scan.tally(0.0).sum())
+        step = max(1024, 2**32 // self.point.z.numel())
+        for rows in self._crowded.split(step):
+            count += int(problem.scan(self.point, rows).tally(0.0).sum())
             problem.tick()
         return count
 

@@ -54,9 +54,8 @@ def smoothed(
     scale = edges.flatten().bincount().to(z).rsqrt()[:, None]
     for _ in range(8):
         # The gradient of the edges' logits is the sum over the neighbours.
-        near = problem.gradient(
-            Point(x * scale, sign[: x.size(1)]), edges, ones
-        )
+        point = Point(x * scale, sign[: x.size(1)])
+        near = problem.gradient(point, edges, ones)
         x = torch.addcmul(x, near, scale)
         x = torch.nn.functional.normalize(x - x.mean(dim=0))
     # Some noise stays, or twins would be one point.
@@ -66,8 +65,8 @@ def smoothed(
 
 
 def lift(x: Tensor, reach: float, unit: float) -> Point:
-    """Vectors with ``2 * logit(i, j) = reach - |x[i] - x[j]|^2``. A ``unit``
-    near the radius of ``x`` keeps them short."""
+    """Returns vectors with ``2 * logit(i, j) = reach - |x[i] - x[j]|^2``. A
+    ``unit`` near the radius of ``x`` keeps them short."""
     height = (reach / 2 - x.square().sum(dim=1, keepdim=True)) / unit
     z = torch.cat([x, (height + unit) / 2, (height - unit) / 2], dim=1)
     return Point(z, _signs(z, z.size(1), 1))
@@ -115,6 +114,5 @@ def widen(point: Point, signs: list[float], rng: Generator) -> Point:
     """Returns ``point`` with faint new columns."""
     z, sign = point
     extra = 0.03 * _noise(z, len(z), len(signs), rng)
-    return Point(
-        torch.cat([z, extra], dim=1), torch.cat([sign, z.new_tensor(signs)])
-    )
+    sign = torch.cat([sign, z.new_tensor(signs)])
+    return Point(torch.cat([z, extra], dim=1), sign)

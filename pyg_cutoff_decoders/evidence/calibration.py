@@ -61,20 +61,16 @@ def calibrate(
 
     lists = decoder.validation_lists(z, links)
     wrapped = decoder.wrapped_scores(z, decoder.graph.batch)
-    blend = (
-        weigh(lists, decoder.loss, wrapped, decoder.term)
-        if lists
-        else list(START)
-    )
+    blend = list(START)
+    if lists:
+        blend = weigh(lists, decoder.loss, wrapped, decoder.term)
     if others is None:
         return blend
     mix, scale, offset = blend
     both = decoder.term.times(scale, plus=offset)
     both = both if wrapped is None else Scorer.sum(both, wrapped.times(mix))
-    logits = (
-        both.listed(x.edge_index, x.edge_type, x.time) for x in (links, others)
-    )
-    factor, shift = base_rate(*logits)
+    pairs = ((x.edge_index, x.edge_type, x.time) for x in (links, others))
+    factor, shift = base_rate(*(both.listed(*x) for x in pairs))
     return [factor * mix, factor * scale, factor * offset + shift]
 
 

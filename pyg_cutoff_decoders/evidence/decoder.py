@@ -65,10 +65,8 @@ class EvidenceDecoder(FactorDecoder):
     # What `reset_parameters` restores. Assigning a value changes it.
     _start: tuple[float, ...] = START
 
-    mix = _blended(
-        0, 'mix', 'The weight of the decoder: 0.3 until calibrated.'
-    )
-    scale = _blended(1, 'scale', 'The weight of the term: 1 until calibrated.')
+    mix = _blended(0, 'mix', "The decoder's weight: 0.3 until calibrated.")
+    scale = _blended(1, 'scale', "The term's weight: 1 until calibrated.")
     offset = _blended(2, 'offset', 'The constant: 0 until calibrated.')
 
     blend: Tensor
@@ -80,10 +78,9 @@ class EvidenceDecoder(FactorDecoder):
     ) -> None:
         decoder = None if decoder is None else resolve(decoder)
         if decoder is not None and has_factors(decoder):
-            typed = self.own_relations and isinstance(
-                decoder, RelationalDecoder
-            )
-            if not (typed or isinstance(decoder, EvidenceDecoder)):
+            is_typed = isinstance(decoder, RelationalDecoder)
+            is_nested = isinstance(decoder, EvidenceDecoder)
+            if not (is_nested or is_typed and self.own_relations):
                 who = f"A '{type(self).__name__}'"
                 as_factor_decoder(decoder).refuse_sparse_term(who)
             if backend == 'auto':
@@ -153,9 +150,9 @@ class EvidenceDecoder(FactorDecoder):
         mix, scale, offset = self.blend.tolist()
         term = self.term.times(scale, plus=offset)
         wrapped = self.wrapped_scores(z, batch)
-        return (
-            term if wrapped is None else Scorer.sum(term, wrapped.times(mix))
-        )
+        if wrapped is None:
+            return term
+        return Scorer.sum(term, wrapped.times(mix))
 
     def own_seen(self) -> Seen:
         """Returns what its own evidence has seen."""
@@ -163,9 +160,7 @@ class EvidenceDecoder(FactorDecoder):
 
     def has_seen(self) -> Seen:
         own = self.own_seen()
-        return (
-            own if self.nested is None else own.beside(self.nested.has_seen())
-        )
+        return own.beside(self.nested.has_seen()) if self.nested else own
 
     @property
     def is_dense(self) -> bool:
@@ -187,7 +182,8 @@ class EvidenceDecoder(FactorDecoder):
         with fitting():
             self.evidence = self.count(self.checked(graph))
 
-    def store(self, buffers: dict[str, Tensor]) -> None:
+    def store(self, **buffers: Tensor) -> None:
+        """Registers the buffers of a fit, with floats in float32."""
         for name, x in buffers.items():
             x = x.float() if x.is_floating_point() else x
             self.register_buffer(name, x.contiguous().to(self.blend.device))
@@ -336,9 +332,8 @@ class EvidenceDecoder(FactorDecoder):
         if time is not None:
             time = read_times(time, 'time', index.size(1), _CPU)
         args = src, dst, index, self.graph.batch, self.backend
-        return edge_output(
-            self._logits(z, *args, edge_type, time), src, sigmoid
-        )
+        logits = self._logits(z, *args, edge_type, time)
+        return edge_output(logits, src, sigmoid)
 
     def pair_logits(
         self, src: Tensor, dst: Tensor | None, *args: Any

@@ -118,12 +118,10 @@ def all_pairs_loss(
             # A sweep of its own: Gram matrices would include the pairs that do
             # not count, and subtracting a large one leaves only its rounding.
             squares = pair_sums(left, right, space, pairs, sweep, square=True)
-            squares = squares + space.per_graph(
-                (1 - logits.double()).square(), index[0]
-            )
-            loss = loss + regularization * _root(
-                squares * (1 + space.unordered)
-            )
+            misses = (1 - logits.double()).square()
+            squares = squares + space.per_graph(misses, index[0])
+            norm = _root(squares * (1 + space.unordered))
+            loss = loss + regularization * norm
         loss = loss * taint
     if reduction != 'none':
         loss = loss.sum() / (max(1, len(loss)) if reduction == 'mean' else 1)
@@ -140,9 +138,8 @@ def _plan(
     if known or exclude is not None:
         excluded = space.keys(exclude, 'exclude')
         edges = difference(given, excluded)
-        taken = union(
-            given, excluded, *(space.keys(x, 'known') for x in known)
-        )
+        others = (space.keys(x, 'known') for x in known)
+        taken = union(given, excluded, *others)
     counts = space.sizes(edges), space.num_pairs() - space.sizes(taken)
     index = torch.stack(space.split(edges))
     return len(given), index, space.pairs(taken), *counts

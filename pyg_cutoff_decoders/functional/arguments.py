@@ -57,10 +57,8 @@ def open_training(
         refuse_types(edge_type)
     if context is not None:
         # An undirected split lists its labelled links in one direction.
-        if (
-            not (space.unordered or space.has_loops)
-            and context.is_undirected()
-        ):
+        has_arcs = not (space.unordered or space.has_loops)
+        if has_arcs and context.is_undirected():
             links = links.replace(directed=False)
         if known and not split.is_batch:
             _refuse_whole_graph(space, [links, context], known, name)

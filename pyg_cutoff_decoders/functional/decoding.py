@@ -12,6 +12,7 @@ from ..edges.keys import decode
 from ..inputs.checks import as_indices, check_count, check_number
 from ..inputs.embeddings import Embedding
 from ..kernels.pairs import Pairs
+from ..ops.groups import place_in_run
 from ..ops.scan import probabilities
 from ..pairs.queries import Queries
 from ..pairs.space import PairSpace
@@ -95,9 +96,8 @@ class _Wanted(NamedTuple):
         keys = sources[:0]
         logits = keys.double()
         pairs = self.pairs.select(sources)
-        for part, best, found in matrix.top(
-            self.queries, pairs, self.among, k
-        ):
+        bands = matrix.top(self.queries, pairs, self.among, k)
+        for part, best, found in bands:
             row, at = (best > floor).nonzero().T
             new = space.key(sources[part][row], found[row, at])
             keys = torch.cat([keys, new])
@@ -106,9 +106,8 @@ class _Wanted(NamedTuple):
                 order = logits.argsort(descending=True, stable=True)
                 graph = space.src.graph[space.split(keys[order])[0]]
                 graph, by_graph = graph.sort(stable=True)
-                rank = torch.arange(len(graph), device=graph.device)
-                rank -= torch.searchsorted(graph, graph)
-                kept = order[by_graph[rank < self.quota[graph]]]
+                is_wanted = place_in_run(graph) < self.quota[graph]
+                kept = order[by_graph[is_wanted]]
                 keys, logits = keys[kept], logits[kept]
             if len(keys) > self.room:
                 return None
@@ -267,9 +266,8 @@ def sample_edges(
     pieces, room = [], limit / 2 if space.unordered else limit
     for top, first, p in probabilities(left, right, pairs, progress):
         if either_direction:
-            p = p + (1 - p) * (
-                p if matrix.decoder.symmetric else next(reverse)[2]
-            )
+            back = p if matrix.decoder.symmetric else next(reverse)[2]
+            p = p + (1 - p) * back
         # In float32, one draw in 17 million would pass at any probability.
         draws = torch.empty_like(p).uniform_(generator=generator)
         i, j = (draws < p).nonzero().T

@@ -98,18 +98,16 @@ class DenseMatrix:
         """Returns some queries in the indices of the decoder."""
         space, row = queries.space, queries.relation
         conditions = space.conditions(None if row is None else row[part])
-        return Query(
-            space.src.ids(queries.node[part]), space.is_reversed, *conditions
-        )
+        node = space.src.ids(queries.node[part])
+        return Query(node, space.is_reversed, *conditions)
 
     @torch.no_grad()
     def _rows(self, queries: Queries, part: slice, needed: Tensor) -> Tensor:
         others = queries.space.dst
         if others.order is not None:
             needed = needed[:, others.inverse]
-        x = self.source.rows(self.query(queries, part), needed).to(
-            needed.device
-        )
+        query = self.query(queries, part)
+        x = self.source.rows(query, needed).to(needed.device)
         return _comparable(x if others.order is None else x[:, others.order])
 
     def top(
@@ -147,10 +145,8 @@ class DenseMatrix:
             needed = live.clone()
             needed[i, j] = True
             x = self._rows(queries, part, needed)
-            logits[links], places[:, links] = (
-                x[i, j],
-                dense_places(x, live, i, j),
-            )
+            logits[links] = x[i, j]
+            places[:, links] = dense_places(x, live, i, j)
         return logits, places
 
 

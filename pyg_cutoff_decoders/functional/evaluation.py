@@ -12,8 +12,9 @@ from ..edges.keys import contains, union
 from ..edges.negatives import NAME, Negatives, read_negatives
 from ..edges.splits import Reader
 from ..inputs.checks import check_count
+from ..ops.groups import place_in_run
 from ..pairs.queries import Queries, check_side
-from .ranker import Matrix, Ranker, open_held_out
+from .ranker import Matrix, Options, Ranker, open_held_out
 from .ranking import Ranked, rank_sides
 
 ByK = dict[int, float]
@@ -47,11 +48,7 @@ class LinkMetrics:
     skipped: dict[str, int] | None = None
 
     def __repr__(self) -> str:
-        single = {
-            'MRR': self.mrr,
-            'AUC': self.auc,
-            'AP': self.average_precision,
-        }
+        single = dict(MRR=self.mrr, AUC=self.auc, AP=self.average_precision)
         by_k = {
             'Hits': self.hits,
             'Recall': self.recall,
@@ -62,9 +59,8 @@ class LinkMetrics:
             f'{k:<9} {v:7.4f}' for k, v in single.items() if v is not None
         ]
         if self.hits:
-            lines.append(
-                ' ' * 9 + ''.join(f' {f"@{k}":>7}' for k in self.hits)
-            )
+            cells = ''.join(f' {f"@{k}":>7}' for k in self.hits)
+            lines.append(' ' * 9 + cells)
         for name, values in by_k.items():
             if values:
                 cells = ''.join(f' {x:7.4f}' for x in values.values())
@@ -139,11 +135,10 @@ def evaluate_links(
             (default: :obj:`False`)
         backend (str, optional): The kernels. (default: :obj:`"auto"`)
     """
-    ranker, held, reader = open_held_out(
-        decoder, z, edge_index, exclude, edge_type, time, batch, progress,
-        backend, against_all=neg_edge_index is None,
-    )  # fmt: skip
-    return judge(ranker, held, reader, neg_edge_index, candidates, k, side)
+    options = Options(exclude, edge_type, time, batch, progress, backend)
+    against_all = neg_edge_index is None
+    opened = open_held_out(decoder, z, edge_index, options, against_all)
+    return judge(*opened, neg_edge_index, candidates, k, side)
 
 
 def judge(
@@ -165,8 +160,8 @@ def judge(
         found = _against_negatives(ranker, held, negatives, _read_k(k))
     else:
         raise ValueError(
-            "'candidates' and 'side' choose the rivals of a link, and so does "
-            "'neg_edge_index' (got both); leave one of them out"
+            "'candidates' and 'side' choose the negatives of a link, and so "
+            "does 'neg_edge_index' (got both); leave one of them out"
         )
     return replace(found, skipped=held.skipped)
 
@@ -192,20 +187,18 @@ def evaluate(
     found = rank_sides(ranker, links, side, candidates)
     ranks = torch.cat([x.ranks() for x in found])
     means = torch.cat([_judge_lists(x, ks) for x in found], dim=2).mean(dim=2)
-    lists = (dict(zip(ks, row, strict=True)) for row in means.tolist())
-    names = 'recall', 'precision', 'ndcg'
-    return _metrics(
-        matrix, ranks, ranks, ks, **dict(zip(names, lists, strict=True))
+    recall, precision, ndcg = (
+        dict(zip(ks, row, strict=True)) for row in means.tolist()
     )
+    metrics = _metrics(matrix, ranks, ranks, ks)
+    return replace(metrics, recall=recall, precision=precision, ndcg=ndcg)
 
 
 def _metrics(
-    matrix: Matrix, ranks: Tensor, places: Tensor, ks: list[int], **rest: Any
+    matrix: Matrix, ranks: Tensor, places: Tensor, ks: list[int]
 ) -> LinkMetrics:
     hits = {k: float((places <= k).double().mean()) for k in ks}
-    return LinkMetrics(
-        float((1 / ranks).mean()), hits, matrix.result(ranks), **rest
-    )
+    return LinkMetrics(float((1 / ranks).mean()), hits, matrix.result(ranks))
 
 
 def _judge_lists(found: Ranked, ks: list[int]) -> Tensor:
@@ -220,9 +213,7 @@ def _judge_lists(found: Ranked, ks: list[int]) -> Tensor:
     order = order[(inside & (wanted | ~excluded))[order]]
     order = order[row[order].argsort(stable=True)]
     row = row[order]
-    ahead = torch.arange(len(row), device=row.device) - torch.searchsorted(
-        row, row
-    )
+    ahead = place_in_run(row)
     place = (1 + ahead + places[0, order] + places[1, order])[wanted[order]]
     return _list_figures(row[wanted[order]], place, count, ks)
 
@@ -238,9 +229,8 @@ def _list_figures(
         inside = (place <= k).double()
         precision += hits.index_add_(0, row, inside) / k
         hits /= count
-        ndcg.index_add_(0, row, inside * gain).div_(
-            ideal[count.clamp(max=k) - 1]
-        )
+        ndcg.index_add_(0, row, inside * gain)
+        ndcg /= ideal[count.clamp(max=k) - 1]
     return out
 
 
@@ -248,9 +238,8 @@ def _against_negatives(
     ranker: Ranker, held: HeldOut, negatives: Negatives, ks: list[int]
 ) -> LinkMetrics:
     matrix, count, owner = ranker.matrix, len(held.links), negatives.owner
-    ranker, pairs = ranker.links(
-        (held.links, 'edge_index'), (negatives.pairs, NAME)
-    )
+    graphs = (held.links, 'edge_index'), (negatives.pairs, NAME)
+    ranker, pairs = ranker.links(*graphs)
     owner = None if owner is None else owner.to(pairs.device)
     if ranker.exclude:
         queries, row = Queries.of(ranker.space, pairs)
@@ -278,8 +267,7 @@ def _against_negatives(
     neg = neg.sort().values
     false, true = at_least(neg), at_least(pos.sort().values)
     ahead = (false + at_least(neg, right=True)) / 2
-    return _metrics(
-        matrix, 1 + ahead, 1 + false, ks,
-        auc=1 - float(ahead.mean()) / len(neg),
-        average_precision=float((true / (true + false)).mean()),
-    )  # fmt: skip
+    auc = 1 - float(ahead.mean()) / len(neg)
+    precision = float((true / (true + false)).mean())
+    metrics = _metrics(matrix, 1 + ahead, 1 + false, ks)
+    return replace(metrics, auc=auc, average_precision=precision)

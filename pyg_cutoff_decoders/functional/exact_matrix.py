@@ -31,7 +31,7 @@ class _NarrowScan(Scan):
 
     def runs(self, **options: Any) -> Iterator[tuple[slice, Rows]]:
         for part, rows in super().runs(**options):
-            yield part, ranks._restrict(rows, self.among)
+            yield part, ranks.restrict(rows, self.among)
 
 
 class ExactMatrix:
@@ -43,9 +43,8 @@ class ExactMatrix:
         self.symmetric = matrix.space.unordered
         self.result = matrix.result
         self.decoder: Any = in_float64(matrix.decoder, matrix.src.device)
-        self.is_sparse = (
-            not self.space.relations and self.decoder.has_sparse_term
-        )
+        typed = self.space.relations > 0
+        self.is_sparse = not typed and self.decoder.has_sparse_term
         self._columns: dict[bool, Columns] = {}
         for side in matrix.src, matrix.dst:
             if side is not None and not side.detach().sum().isfinite():
@@ -76,9 +75,8 @@ class ExactMatrix:
         src, dst = self.matrix.src, self.matrix.dst
         side = src if sources or dst is None else dst
         if types:
-            return self.decoder.query_factors(
-                self._double(side, ids), *types, not sources
-            )
+            z = self._double(side, ids)
+            return self.decoder.query_factors(z, *types, not sources)
         if self.space.relations:
             return self.decoder.candidate_factors(self._double(side, ids))
         if self.decoder.row_wise:
@@ -95,9 +93,8 @@ class ExactMatrix:
         return x
 
     def _pieces(self, positions: Tensor) -> tuple[Tensor, ...]:
-        return positions.split(
-            max(TILE, _BLOCK // (self.matrix.src.size(1) + 2))
-        )
+        width = self.matrix.src.size(1) + 2
+        return positions.split(max(TILE, _BLOCK // width))
 
     def _gather(self, sources: bool, *rows: Tensor) -> Tensor:
         first, *rest = zip(*map(self._pieces, rows), strict=True)
@@ -105,9 +102,8 @@ class ExactMatrix:
         if rest:
             head, out = out, out.new_empty(len(rows[0]), out.size(1))
             out[: len(head)] = head
-            for part, piece in zip(
-                out.split(len(head))[1:], rest, strict=True
-            ):
+            parts = out.split(len(head))[1:]
+            for part, piece in zip(parts, rest, strict=True):
                 part.copy_(self._factor(sources, *piece))
         return self._finite(out)
 
@@ -136,9 +132,8 @@ class ExactMatrix:
         space = queries.space
         few = len(queries) <= (1 if self.is_sparse else TILE)
         if few and space.is_reversed not in self._columns:
-            pieces = self._pieces(
-                space.reversed().rows if among is None else among
-            )
+            wanted = space.reversed().rows if among is None else among
+            pieces = self._pieces(wanted)
             if len(pieces) > 1:
                 return (self._block(space, piece) for piece in pieces)
         if among is None:
@@ -197,9 +192,8 @@ class ExactMatrix:
     ) -> Iterator[tuple[slice, Tensor, Tensor]]:
         """Yields bands of queries, with their best logits and columns."""
         blocks = self._blocks(queries, among)
-        for part, rows in self._runs(
-            queries, pairs, max_rows=ROOM // (k + 16)
-        ):
+        max_rows = ROOM // (k + 16)
+        for part, rows in self._runs(queries, pairs, max_rows=max_rows):
             yield part, *ranks.top(rows, blocks, k)
 
     def places(
@@ -211,7 +205,7 @@ class ExactMatrix:
         column: Tensor,
     ) -> tuple[Tensor, Tensor]:
         """Returns the logits of links that are sorted by row, and their
-        ``ops.ranks.places`` among their rivals."""
+        ``ops.ranks.places`` among their candidates."""
         space, blocks = queries.space, self._blocks(queries, among)
         if space.is_reversed in self._columns:
             right, at = self.columns(space).right, column

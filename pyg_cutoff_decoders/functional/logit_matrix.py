@@ -111,9 +111,8 @@ class TypedMatrix(LogitMatrix):
         rows = own.index_select(0, space.src.ids(queries.node).to(own.device))
         types = queries.relation.to(own.device)
         left = self.decoder.query_factors(rows, types, space.is_reversed)
-        right = self.decoder.candidate_factors(other).to(
-            space.device, left.dtype
-        )
+        right = self.decoder.candidate_factors(other)
+        right = right.to(space.device, left.dtype)
         return left.to(space.device), space.dst.arrange(right)
 
     def logits(self, links: Tensor) -> Tensor:

@@ -33,23 +33,33 @@ class Ranker(NamedTuple):
     def kind(self) -> LinkKind:
         """How the decoder reads a link."""
         space = self.space
-        symmetric = self.matrix.symmetric or space.undirected
-        return LinkKind(
-            space.undirected, symmetric, space.has_types, space.bipartite
-        )
+        undirected = space.undirected
+        symmetric = self.matrix.symmetric or undirected
+        typed = space.has_types
+        return LinkKind(undirected, symmetric, typed, space.bipartite)
 
     def links(self, *graphs: tuple[EdgeSet, str]) -> tuple['Ranker', Tensor]:
         """Returns the ranker for the times that the named ``graphs`` may have,
         and all of their links as positions."""
         links = torch.cat([self.space.links(*x) for x in graphs], dim=1)
-        times = [
-            x.time.to(links.device) for x, _ in graphs if x.time is not None
-        ]
+        times = [x.time for x, _ in graphs if x.time is not None]
         if not times:
             return self, links
         types = links[2] if self.space.has_types else None
-        space, row = self.space.at_times(torch.cat(times), types)
+        time = torch.cat([x.to(links.device) for x in times])
+        space, row = self.space.at_times(time, types)
         return self._replace(space=space), torch.cat([links[:2], row[None]])
+
+
+class Options(NamedTuple):
+    """The arguments that all rankings share. See :func:`top_links`."""
+
+    exclude: Any
+    edge_type: Any
+    time: Any
+    batch: Any
+    progress: bool
+    backend: str
 
 
 def open_ranked_matrix(
@@ -62,14 +72,10 @@ def open_ranked_matrix(
     progress: bool = False,
 ) -> Matrix:
     """Returns the scores of any decoder. A callable may be ``typed``."""
-    dense = (
-        decoder.is_dense if holds_graph(decoder) else not has_factors(decoder)
-    )
-    if dense:
-        return DenseMatrix(decoder, z, batch, graphs, typed, progress)
-    return ExactMatrix(
-        open_matrix(decoder, z, batch, backend, graphs), progress
-    )
+    args = decoder, z, batch
+    if decoder.is_dense if holds_graph(decoder) else not has_factors(decoder):
+        return DenseMatrix(*args, graphs, typed, progress)
+    return ExactMatrix(open_matrix(*args, backend, graphs), progress)
 
 
 def left_out(
@@ -80,31 +86,18 @@ def left_out(
     return [] if exclude is False else [*known, *more]
 
 
-def open_suggestions(
-    decoder: Any,
-    z: Any,
-    exclude: Any,
-    edge_type: Any,
-    time: Any,
-    batch: Any,
-    progress: bool,
-    backend: str,
-) -> Ranker:
+def open_suggestions(decoder: Any, z: Any, options: Options) -> Ranker:
     """Reads the arguments of a function that suggests new links."""
+    exclude, edge_type, time, batch, progress, backend = options
     decoder = resolve(decoder)
     seen = seen_by(decoder)
     seen.check_time(time)
     reader = reader_for(decoder, z)
     more = reader.several(exclude, 'exclude', labelled=False)
     graphs = left_out(seen.known(time is not None), more, exclude)
+    typed = edge_type is not None
     matrix = open_ranked_matrix(
-        decoder,
-        z,
-        batch,
-        backend,
-        reader.graphs,
-        edge_type is not None,
-        progress,
+        decoder, z, batch, backend, reader.graphs, typed, progress
     )
     stated = [x for x in reader.graphs if x.directed is not None]
     return Ranker(matrix, matrix.space.for_ranking(stated), graphs)
@@ -114,12 +107,7 @@ def open_held_out(
     decoder: Any,
     z: Any,
     graph: Any,
-    exclude: Any,
-    edge_type: Any,
-    time: Any,
-    batch: Any,
-    progress: bool,
-    backend: str,
+    options: Options,
     against_all: bool = True,
     every_row: bool = False,
 ) -> tuple[Ranker, HeldOut, Reader]:
@@ -128,7 +116,9 @@ def open_held_out(
     Links that are ranked ``against_all`` candidates do not compete with the
     edges that the call knows of.
     """
-    decoder, name = resolve(decoder), 'edge_index'
+    exclude, edge_type, time, batch, progress, backend = options
+    decoder = resolve(decoder)
+    name = 'edge_index'
     seen = seen_by(decoder)
     seen.check_time(time)
     reader = reader_for(decoder, z)

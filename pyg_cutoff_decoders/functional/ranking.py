@@ -10,7 +10,7 @@ from ..inputs.checks import check_count
 from ..inputs.indices import read_nodes, read_subset, read_times
 from ..pairs.queries import Queries, by_side, check_side
 from ..pairs.space import PairSpace, refuse_types
-from .ranker import Ranker, open_held_out, open_suggestions
+from .ranker import Options, Ranker, open_held_out, open_suggestions
 
 #: The most entries in the result of `top_links`, and the most that are padding
 #: past the last destination.
@@ -70,9 +70,8 @@ def top_links(
         first. A node with fewer than :obj:`k` candidates is padded with
         :obj:`-inf` and the number of destinations, which is no valid index.
     """
-    ranker = open_suggestions(
-        decoder, z, exclude, edge_type, time, batch, progress, backend
-    )
+    options = Options(exclude, edge_type, time, batch, progress, backend)
+    ranker = open_suggestions(decoder, z, options)
     return best_links(ranker, k, nodes, candidates, side, edge_type, time)
 
 
@@ -107,9 +106,8 @@ def best_links(
     if time is not None:
         time = read_times(time, 'time', len(rows), space.device)
         space, condition = space.at_times(time, condition)
-    queries = Queries(
-        space, rows, None if condition is None else condition[order]
-    )
+    condition = None if condition is None else condition[order]
+    queries = Queries(space, rows, condition)
     if among is None and not space.has_types:
         queries.node_type = space.answer_type(rows, None)
     excluded = (queries.joined(graph, 'exclude') for graph in ranker.exclude)
@@ -118,14 +116,11 @@ def best_links(
     dtype = matrix.result(rows[:0].double()).dtype
     logits = rows.new_full((len(rows), k), -torch.inf, dtype=dtype)
     index = rows.new_full((len(rows), k), space.dst.size)
-    for part, best, found in matrix.top(
-        queries, pairs, among, min(k, space.m)
-    ):
+    count = min(k, space.m)
+    for part, best, found in matrix.top(queries, pairs, among, count):
         at = order[part], slice(best.size(1))
         logits[at] = best.to(dtype)
-        index[at] = torch.where(
-            found < 0, space.dst.size, space.dst.ids(found)
-        )
+        index[at] = space.dst.ids(found).where(found >= 0, space.dst.size)
     return matrix.result(logits), matrix.result(index)
 
 
@@ -165,8 +160,8 @@ def candidates_by_side(candidates: Any, side: str) -> tuple[Any, Any]:
 
 
 class Ranked(NamedTuple):
-    """The links of one side among their rivals. The distinct *held* pairs are
-    the links and, on an undirected graph, their reverses in the same rows."""
+    """The links of one side among their candidates. The distinct *held* pairs
+    are the links and, on an undirected graph, their reverses in those rows."""
 
     queries: Queries
     #: The keys of the links as they were asked about, and of the held pairs.
@@ -268,18 +263,9 @@ def rank_links(
         Floats of shape :obj:`[E]`, or :obj:`[2 * E]` for both sides. A
         dislike is no link, and has none.
     """
-    ranker, held, _ = open_held_out(
-        decoder,
-        z,
-        edge_index,
-        exclude,
-        edge_type,
-        time,
-        batch,
-        progress,
-        backend,
-        every_row=True,
-    )
+    options = Options(exclude, edge_type, time, batch, progress, backend)
+    args = decoder, z, edge_index, options
+    ranker, held, _ = open_held_out(*args, every_row=True)
     ranker, links = ranker.links((held.links, 'edge_index'))
     side = check_side(side, ranker.space, auto=False)
     found = rank_sides(ranker, links, side, candidates)

@@ -78,9 +78,8 @@ def sampled_loss(
     )  # fmt: skip
     space, neg = matrix.space, None
     if neg_edge_index is not None:
-        others = reader_for(decoder, z).negatives(
-            neg_edge_index, 'neg_edge_index'
-        )
+        reader = reader_for(decoder, z)
+        others = reader.negatives(neg_edge_index, 'neg_edge_index')
         neg = space.typed(others, 'neg_edge_index')
     pos: Any = links
     if space.relations or edge_label is not None:
@@ -94,12 +93,11 @@ def sampled_loss(
     sample = (sample_triples if space.relations else sample_pairs)(
         space, pos, neg, known, exclude, num_negatives, generator
     )
-    check_not_all_excluded(
-        sample.given, sample.edges.size(1), 'pos_edge_index'
-    )
+    count = sample.edges.size(1)
+    check_not_all_excluded(sample.given, count, 'pos_edge_index')
     pairs = torch.cat([sample.edges, sample.others], dim=1)
     with torch.autocast(matrix.src.device.type, enabled=False):
-        loss = _balanced(matrix.logits(pairs), sample.edges.size(1))
+        loss = _balanced(matrix.logits(pairs), count)
         return loss + taint(Factors(matrix.src, matrix.dst))
 
 

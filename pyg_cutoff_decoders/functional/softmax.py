@@ -35,7 +35,7 @@ def softmax_loss(
     batch: Any = None,
     backend: str = 'auto',
 ) -> Tensor:
-    r"""The cross entropy of each link against all rivals of its source.
+    r"""The cross entropy of each link against all negatives of its source.
 
     .. math::
         \operatorname*{mean}_{(i, j)} \; \mathrm{softplus} \Big(
@@ -55,13 +55,13 @@ def softmax_loss(
         edge_index (torch.Tensor or Data): The training edges, of shape
             :obj:`[2, E]`. A split stands for its labelled links.
         known (torch.Tensor or EdgeSet, optional): Further training edges,
-            which are no rivals, such as the whole graph of a mini-batch.
+            which are no negatives, such as the whole graph of a mini-batch.
             (default: :obj:`None`)
         exclude (torch.Tensor, optional): Pairs that are neither links nor
-            rivals. (default: :obj:`None`)
+            negatives. (default: :obj:`None`)
         temperature (float, optional): :math:`T`. (default: :obj:`1.0`)
         filtered (bool, optional): If set to :obj:`False`, the other edges are
-            rivals too, which gives the ordinary cross entropy.
+            negatives too, which gives the ordinary cross entropy.
             (default: :obj:`True`)
         side (str, optional): The end of a link that competes:
             :obj:`"destination"`, :obj:`"source"` or :obj:`"both"`.
@@ -115,12 +115,10 @@ def softmax_loss(
                 # own logits then cancel exactly.
                 anchor = _log_sum_exp(logits, index[0], len(left))[index[0]]
                 terms.append((anchor - logits).sum())
-            terms.append(
-                softmax_sum(left, right, anchor, contest, matrix.sweep())
-            )
-    return matrix.result(torch.stack(terms).sum() / max(1, count)) + taint(
-        structure
-    )
+            sweep = matrix.sweep()
+            terms.append(softmax_sum(left, right, anchor, contest, sweep))
+    loss = torch.stack(terms).sum() / max(1, count)
+    return matrix.result(loss) + taint(structure)
 
 
 class _View(NamedTuple):
@@ -150,6 +148,5 @@ def _log_sum_exp(x: Tensor, row: Tensor, size: int) -> Tensor:
     peak = x.new_zeros(size)
     peak.scatter_reduce_(0, row, x.detach(), 'amax', include_self=False)
     sums = x.new_zeros(size).index_add(0, row, (x - peak[row]).exp())
-    return (
-        sums.clamp(min=0.5).log() + peak
-    )  # A row with a link has at least 1.
+    # A row with a link has at least 1.
+    return sums.clamp(min=0.5).log() + peak

@@ -179,9 +179,8 @@ def _row_squares(factors: Factors, space: PairSpace) -> tuple[Tensor, Tensor]:
             right = right[shape[space.dst.graph].argsort(stable=True)]
     heights, widths = decode(shapes, space.m + 1)
     lefts = left.split((counts * heights).tolist())
-    rights = (
-        lefts if right is None else right.split((counts * widths).tolist())
-    )
+    sizes = (counts * widths).tolist()
+    rights = lefts if right is None else right.split(sizes)
     parts = [left.new_empty(2, 0)]
     for a, b, count in zip(lefts, rights, counts.tolist(), strict=True):
         a, b = (x.unflatten(0, (count, len(x) // count)) for x in (a, b))

@@ -5,12 +5,17 @@ import torch
 from torch import Tensor
 
 
+def place_in_run(owner: Tensor) -> Tensor:
+    """Returns how many equal entries precede each of the sorted ``owner``."""
+    place = torch.arange(owner.size(0), device=owner.device)
+    return place - torch.searchsorted(owner, owner)
+
+
 def graph_tiles(batch: Tensor) -> tuple[Tensor, Tensor, int]:
     """Pads each graph to whole tiles. Returns each node's tile and row, each
     tile's graph, and the rows of a tile."""
     graph, order = batch.sort(stable=True)
-    rank = torch.arange(graph.size(0), device=graph.device)
-    rank = rank - torch.searchsorted(graph, graph)
+    rank = place_in_run(graph)
     # A tile costs a matrix of its own, so large graphs get large tiles. At an
     # eighth of the mean size, the padding stays small.
     size = 16

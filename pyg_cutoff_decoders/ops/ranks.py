@@ -20,7 +20,7 @@ def _find(positions: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
     return low, low + found
 
 
-def _restrict(rows: Rows, positions: Tensor | None) -> Rows:
+def restrict(rows: Rows, positions: Tensor | None) -> Rows:
     """Returns ``rows`` in the columns at ``positions``, numbered from 0."""
     if positions is None:
         return rows
@@ -47,7 +47,7 @@ def top(
     best = rows.left.new_full((len(rows.left), k), floor)
     index = torch.full_like(best, -1, dtype=torch.long)
     for number, block in enumerate(blocks):
-        mine = _restrict(rows, block.positions)
+        mine = restrict(rows, block.positions)
         logits, found = block.run('top', mine, k, best[:, -1].contiguous())
         if block.positions is not None:
             found = block.positions[found].masked_fill_(found < 0, -1)
@@ -69,9 +69,8 @@ def look_up(addends: Addends, row: Tensor, column: Tensor, m: int) -> Tensor:
     stop, last = low + count, len(addends.value) - 1
     for _ in range(m.bit_length()):
         half = count // 2
-        before = (addends.column[(low + half).clamp(max=last)] < column) & (
-            count > 0
-        )
+        middle = addends.column[(low + half).clamp(max=last)]
+        before = (middle < column) & (count > 0)
         low = low + before * (half + 1)
         count = torch.where(before, count - half - 1, half)
     at = low.clamp(max=last)
@@ -94,12 +93,10 @@ def places(
     crowded = row.bincount(minlength=len(rows.left)) > _CROWD
     few = order[~crowded[row[order]]]
     ptr = pointers(row[order], len(rows.left))
-    hubs = [
-        (i, order[ptr[i] : ptr[i + 1]])
-        for i in crowded.nonzero()[:, 0].tolist()
-    ]
+    ids = crowded.nonzero()[:, 0].tolist()
+    hubs = [(i, order[ptr[i] : ptr[i + 1]]) for i in ids]
     for block in blocks:
-        mine = _restrict(rows, block.positions)
+        mine = restrict(rows, block.positions)
         low, high = column, column + 1
         if block.positions is not None:
             low, high = _find(block.positions, column)
@@ -109,9 +106,8 @@ def places(
             out[:, few] += block.run('tally', mine, marks)
         for i, links in hubs:
             x, live = _whole_row(mine.select(slice(i, i + 1)), block)
-            out[:, links] += _by_sorting(
-                x, live, logit[links], low[links], high[links]
-            )
+            ends = low[links], high[links]
+            out[:, links] += _by_sorting(x, live, logit[links], *ends)
     return out
 
 
@@ -164,9 +160,9 @@ def dense_places(
     j = torch.arange(x.size(1), device=x.device)
     for links in (~crowded[row]).nonzero()[:, 0].split(len(x)):
         scores, mine = x[row[links]], column[links, None]
-        rivals = live[row[links]] & (j != mine)
-        ties = rivals & (scores == logit[links, None])
-        above = rivals & (scores > logit[links, None])
+        others = live[row[links]] & (j != mine)
+        ties = others & (scores == logit[links, None])
+        above = others & (scores > logit[links, None])
         found = torch.stack([above, ties & (j < mine), ties & (j > mine)])
         out[:, links] = found.sum(dim=2)
     return out

@@ -12,6 +12,7 @@ from ..kernels.torch_backend.tiles import tiles
 from ..pairs.bands import bands
 from .backend import check_runs, run_kernel
 from .distributed import check_same_problem, sum_over_ranks
+from .groups import place_in_run
 
 #: The pairs that one call of a kernel may hand back, which bounds its memory.
 ROOM = 1 << 20
@@ -133,10 +134,8 @@ class Scan:
             while first < part.stop:
                 run = _prefix(counts[first : part.stop], ROOM)
                 pieces.append(self._emit(first, rows, run, threshold)[0])
-                first, rows = (
-                    first + len(run),
-                    rows.select(slice(len(run), None)),
-                )
+                first += len(run)
+                rows = rows.select(slice(len(run), None))
         return pieces
 
     def best(self, count: Tensor, graph: Tensor) -> Tensor:
@@ -150,13 +149,11 @@ class Scan:
         floors[count == 0] = torch.inf
 
         def cut() -> None:
-            values, order = torch.cat(logits).sort(
-                descending=True, stable=True
-            )
+            values = torch.cat(logits)
+            values, order = values.sort(descending=True, stable=True)
             found = torch.cat(keys)[order]
             owner, order = graph[decode(found, self.m)[0]].sort(stable=True)
-            rank = torch.arange(len(owner), device=owner.device)
-            rank -= torch.searchsorted(owner, owner)
+            rank = place_in_run(owner)
             last = rank == count[owner] - 1
             floors[owner[last]] = values[order[last]]
             kept = order[rank < count[owner]]
@@ -175,10 +172,8 @@ class Scan:
                 found, values = self._emit(first, rows, run, floor[: len(run)])
                 keys.append(found)
                 logits.append(values)
-                first, rows = (
-                    first + len(run),
-                    rows.select(slice(len(run), None)),
-                )
+                first += len(run)
+                rows = rows.select(slice(len(run), None))
                 step = 2 * len(run)
                 if sum(map(len, keys[1:])) >= room:
                     cut()
@@ -188,13 +183,10 @@ class Scan:
     def top(
         self, k: int, floor: float
     ) -> Iterator[tuple[slice, Tensor, Tensor]]:
-        """Runs of rows, with their ``k`` best logits above ``floor``, and
-        the columns of those."""
+        """Yields runs of rows, with their ``k`` best logits above ``floor``,
+        and the columns of those."""
         for part, rows in self.runs(max_rows=ROOM // (k + 16)):
-            logits, found = self.columns.run(
-                'top', rows, k, _each(rows, floor)
-            )
-            yield part, logits, found
+            yield part, *self.columns.run('top', rows, k, _each(rows, floor))
 
 
 def _each(rows: Rows, threshold: Tensor | float) -> Tensor:
@@ -208,13 +200,10 @@ def _prefix(counts: Tensor, room: int) -> Tensor:
 def probabilities(
     left: Tensor, right: Tensor, pairs: Pairs, progress: bool = False
 ) -> Iterator[tuple[int, int, Tensor]]:
-    """Tiles of ``sigmoid(logits)``, each after its first row and column.
-    They are zero wherever a pair does not count."""
+    """Yields tiles of ``sigmoid(logits)``, each after its first row and
+    column. They are zero wherever a pair does not count."""
     for band in bands(pairs, left.size(1) + 500, progress=progress):
         for rows, cols, live in tiles(pairs.select(band)):
             logits = left[band][rows] @ right[cols].T
-            yield (
-                band.start + rows.start,
-                cols.start,
-                logits.sigmoid_().mul_(live),
-            )
+            p = logits.sigmoid_().mul_(live)
+            yield band.start + rows.start, cols.start, p

@@ -91,10 +91,8 @@ def term_entries(
     """Returns the rows, the columns and the values of the whole term that goes
     with ``left @ right.T``."""
     none = left.new_empty(0, dtype=torch.long)
-    runs = [
-        (none, none, left.new_empty(0)),
-        *_entries(sparse_rows, left, right),
-    ]
+    empty = none, none, left.new_empty(0)
+    runs = empty, *_entries(sparse_rows, left, right)
     return [torch.cat(parts) for parts in zip(*runs, strict=True)]
 
 

@@ -83,9 +83,8 @@ class Queries:
                 if graph.shape[1] == space.m:  # Its own keys serve.
                     space.checked(graph, name)
                     return graph.pair_keys(mirror).to(space.device), 0
-            return _by_row(
-                space, space.typed(graph, name), mirror, space.num_types
-            )
+            links = space.typed(graph, name)
+            return _by_row(space, links, mirror, space.num_types)
 
         return self._find(*space.prepared('rows', [graph], build))
 
@@ -114,19 +113,17 @@ class Queries:
     def among(self, links: Tensor) -> Tensor:
         """Returns :meth:`joined`, for links that are positions already."""
         space = self.space
-        return self._find(
-            *_by_row(space, links, space.undirected, space.relations)
-        )
+        keys, count = _by_row(space, links, space.undirected, space.relations)
+        return self._find(keys, count)
 
     def _find(self, keys: Tensor, count: int) -> Tensor:
         rows, m = self.node, self.space.m
         if count:
             assert self.relation is not None
             rows = encode(rows, self.relation % count, count)
-        ends = (
-            torch.searchsorted(keys, encode(rows + k, 0, m)) for k in (0, 1)
-        )
-        query, at = expand(*ends)
+        first = torch.searchsorted(keys, encode(rows, 0, m))
+        stop = torch.searchsorted(keys, encode(rows + 1, 0, m))
+        query, at = expand(first, stop)
         return self.key(query, decode(keys[at], m)[1])
 
     def pairs(self, *skipped: Tensor, ranking: bool = False) -> Pairs:

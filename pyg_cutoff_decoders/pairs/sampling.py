@@ -63,9 +63,8 @@ class FreePairs:
         keys each group has."""
         i, j = decode(keys, self.m)
         gone = gone + torch.arange(len(i), device=i.device)
-        return self.shift[i] + j - gone, torch.searchsorted(
-            i, self.groups
-        ).diff()
+        sizes = torch.searchsorted(i, self.groups).diff()
+        return self.shift[i] + j - gone, sizes
 
     def draw(
         self,
@@ -78,9 +77,8 @@ class FreePairs:
         free, levels = self.free, [self.free_before]
         if also_taken is not None:
             keys = difference(also_taken, self.taken)
-            level, sizes = self._place(
-                keys, torch.searchsorted(self.taken, keys)
-            )
+            gone = torch.searchsorted(self.taken, keys)
+            level, sizes = self._place(keys, gone)
             free, levels = free - sizes, [level, *levels]
         wanted = wanted * (free > 0)
         if len(free) == 1:
@@ -116,15 +114,10 @@ def sample_pairs(
 ) -> Sample:
     """Returns the distinct pairs of ``pos``, with ``neg`` or else drawn pairs
     as their negatives."""
-    given, excluded = (
-        space.keys(pos, 'pos_edge_index'),
-        space.keys(exclude, 'exclude'),
-    )
-    sets = [
-        (pos, given),
-        *((graph, space.keys(graph, 'known')) for graph in known),
-        (exclude, excluded),
-    ]
+    given = space.keys(pos, 'pos_edge_index')
+    excluded = space.keys(exclude, 'exclude')
+    others = [(graph, space.keys(graph, 'known')) for graph in known]
+    sets = [(pos, given), *others, (exclude, excluded)]
 
     def positives() -> tuple[Tensor, Tensor]:
         keys = difference(given, excluded)
@@ -159,10 +152,8 @@ def sample_triples(
     edges = queries.links(*space.split(kept))
 
     def taken(queries: Queries) -> list[Tensor]:
-        return [
-            *(queries.joined(graph, 'known') for graph in known),
-            queries.joined(exclude, 'exclude'),
-        ]
+        found = [queries.joined(graph, 'known') for graph in known]
+        return [*found, queries.joined(exclude, 'exclude')]
 
     if neg is not None:
         queries, owner = Queries.of(space, neg)
@@ -200,17 +191,13 @@ def _draw(
 ) -> Tensor:
     # The pairs that the prepared graphs leave free are numbered once, and kept
     # with the largest of those graphs. Each draw skips the others anew.
-    sets = sorted(
-        (x for x in sets if x[0] is not None), key=lambda x: -len(x[1])
-    )
+    sets = [x for x in sets if x[0] is not None]
+    sets.sort(key=lambda x: -len(x[1]))
     fixed = [x for x in sets if space.is_prepared(x[0])] or sets
-    rest = [
-        keys for graph, keys in sets if not any(graph is x for x, _ in fixed)
-    ]
+    graphs, keys = map(list, zip(*fixed, strict=True))
+    rest = [x for graph, x in sets if graph not in graphs]
     free = space.prepared(
-        'free',
-        [graph for graph, _ in fixed],
-        lambda: FreePairs.of(space, _merged([keys for _, keys in fixed])),
+        'free', graphs, lambda: FreePairs.of(space, _merged(keys))
     )
     return free.draw(wanted, generator, _merged(rest) if rest else None)
 

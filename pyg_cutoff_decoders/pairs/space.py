@@ -155,11 +155,8 @@ class PairSpace:
         other = copy.copy(self)
         for name in 'row_ptr', 'col_ptr', 'rows':
             vars(other).pop(name, None)
-        other.src, other.dst, other.m = (
-            self.dst,
-            self.src,
-            max(1, self.src.size),
-        )
+        other.src, other.dst = self.dst, self.src
+        other.m = max(1, self.src.size)
         other.is_reversed = not self.is_reversed
         return other
 
@@ -188,9 +185,9 @@ class PairSpace:
         other.times, row = time.to(self.device).unique(return_inverse=True)
         other.relations = max(1, len(other.times)) * max(1, self.num_types)
         other.unordered = False
-        return other, row if types is None else encode(
-            row, types, self.num_types
-        )
+        if types is not None:
+            row = encode(row, types, self.num_types)
+        return other, row
 
     def conditions(
         self, row: Tensor | None
@@ -214,11 +211,9 @@ class PairSpace:
         given = [graph for graph in graphs if graph is not None]
         if not given or not all(map(self.is_prepared, given)):
             return build()
-        kind = (
-            (self.unordered, self.undirected, self.bipartite),
-            (self.num_types, self.is_reversed),
-        )
-        key = what, kind, self.src.size, self.dst.size, self.device
+        kind = self.unordered, self.undirected, self.bipartite, self.num_types
+        sides = self.src.size, self.dst.size, self.is_reversed
+        key = what, kind, sides, self.device
         # A set that held itself would wait for the garbage collector.
         others = tuple(True if x is given[0] else x for x in graphs)
         return given[0].remember(key, others, build)
@@ -353,9 +348,8 @@ class PairSpace:
         if (own := self.node_type(self.src, rows)) is None:
             return None
         names, step = [*self.node_types], -2 if self.is_reversed else 2
-        ends = [
-            [names.index(x) for x in kind[::step]] for kind in self._edge_types
-        ]
+        pairs = (kind[::step] for kind in self._edge_types)
+        ends = [(names.index(a), names.index(b)) for a, b in pairs]
         if self.has_types and relation is not None:
             relation = relation % self.num_types
             check_range(relation, 'edge_type', len(ends), noun='relations')

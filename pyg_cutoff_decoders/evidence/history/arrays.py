@@ -17,7 +17,7 @@ LANES = 16
 #: The block of a series starts with this many decayed sums: six of its events,
 #: and two each of its distinct pairs, its weights and its dislikes.
 SUMS = 12
-EVENTS, PAIRS, WEIGHTS, DISLIKES = 0, 6, 8, 10
+PAIRS, WEIGHTS, DISLIKES = 6, 8, 10
 #: The next two lanes are ``1 / (age + min_age)`` of its last and first event.
 LAST, FIRST = 12, 13
 #: A pair's blocks end with ``1 / (1 + k)``, where ``k`` counts the events
@@ -53,7 +53,7 @@ class Events(NamedTuple):
 
 
 class Recipe(NamedTuple):
-    """How records are made from events, and features from records.
+    """How records are made from events, and columns from records.
 
     A step leads from a node to one of its latest partners. Its weight is
     ``way * by_place * (1 + by_strength * (|strength| - 1)) / (1 + by_age *
@@ -75,7 +75,7 @@ class Recipe(NamedTuple):
     by_strength: Tensor
     by_age: Tensor
     by_degree: Tensor
-    #: Feature ``f`` is ``log(1 + gain[f] * record[column[f]])``.
+    #: Column ``f`` is ``log(1 + gain[f] * record[column[f]])``.
     column: Tensor
     gain: Tensor
 

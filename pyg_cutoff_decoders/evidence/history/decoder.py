@@ -119,16 +119,15 @@ class HistoryDecoder(EvidenceDecoder):
         length = read_horizon(horizon, graph)
         repeats = graph.time is not None if repeats is None else repeats
         super().__init__(decoder, backend, graph.edge_index.device)
-        graph = self.checked(
-            graph.replace(directed=graph.directed is not False)
-        )
+        directed = graph.directed is not False
+        graph = self.checked(graph.replace(directed=directed))
         with fitting():
             self.evidence = History(graph, self.host_backend, horizon=length)
             if heuristic is None:
                 head = fit_history(self.evidence, repeats)
             else:
                 head = linear_head(HEURISTICS[heuristic])
-        self.store({f'head_{name}': x for name, x in head._asdict().items()})
+        self.store(**{f'head_{k}': x for k, x in head._asdict().items()})
 
         origin = end = 0.0
         seen = graph.edge_index[0, :0].clone()
@@ -139,7 +138,7 @@ class HistoryDecoder(EvidenceDecoder):
         rule = -1 if heuristic is None else names.index(heuristic)
         units = self.evidence.timeline.units
         settings = Settings(*units, length, repeats, rule, origin, end)
-        self.store({'settings': settings.to_tensor(), 'seen': seen})
+        self.store(settings=settings.to_tensor(), seen=seen)
 
     @property
     def _settings(self) -> Settings:
@@ -150,8 +149,7 @@ class HistoryDecoder(EvidenceDecoder):
         return not (self.graph.directed or self.graph.bipartite)
 
     @property
-    def takes_time(self) -> bool:
-        """:meta private:"""
+    def _takes_time(self) -> bool:
         return self.graph.time is not None
 
     @property
@@ -166,12 +164,8 @@ class HistoryDecoder(EvidenceDecoder):
                 "'edge_index' must have weights, as the decoder was fitted "
                 "with them (got none); pass 'edge_weight'"
             )
-        return History(
-            graph,
-            self.host_backend,
-            units=settings.units,
-            horizon=settings.horizon,
-        )
+        args = graph, self.host_backend
+        return History(*args, units=settings.units, horizon=settings.horizon)
 
     def set_graph(
         self,
@@ -199,12 +193,12 @@ class HistoryDecoder(EvidenceDecoder):
         graph = self.next_graph(
             edge_index, num_nodes, time=time, edge_weight=edge_weight
         )
-        if graph.time is None and self.takes_time:
+        if graph.time is None and self._takes_time:
             raise ValueError(
                 "'edge_index' must have times, as the decoder was fitted with "
                 "them (got none); pass 'time'"
             )
-        self.hold(graph if self.takes_time else graph.replace(time=None))
+        self.hold(graph if self._takes_time else graph.replace(time=None))
         return self
 
     def validation_lists(self, z: Any, links: EdgeSet) -> list[Lists]:
@@ -216,15 +210,13 @@ class HistoryDecoder(EvidenceDecoder):
                 'Nothing can be calibrated, as the decoder has no events, or '
                 "was fitted for new pairs and 'edge_index' holds none"
             )
-        return [
-            examples.lists(self.head, torch.Generator('cpu').manual_seed(0))
-        ]
+        generator = torch.Generator('cpu').manual_seed(0)
+        return [examples.lists(self.head, generator)]
 
     def own_seen(self) -> Seen:
-        seen = (
-            super().own_seen()._replace(repeats=bool(self._settings.repeats))
-        )
-        if not self.takes_time:
+        repeats = bool(self._settings.repeats)
+        seen = super().own_seen()._replace(repeats=repeats)
+        if not self._takes_time:
             return seen
         was_seen = self._was_seen if self._settings.heuristic < 0 else None
         return seen._replace(fit=TimedFit(self._is_later, was_seen))
@@ -259,10 +251,9 @@ class HistoryDecoder(EvidenceDecoder):
             shown.append('directed=False')
         if settings.horizon:
             shown.append(f'horizon={settings.horizon:g}')
-        if self.takes_time != bool(settings.repeats):
+        if self._takes_time != bool(settings.repeats):
             shown.append(f'repeats={bool(settings.repeats)}')
         if settings.heuristic >= 0:
-            shown.append(
-                f'heuristic={[*HEURISTICS][int(settings.heuristic)]!r}'
-            )
+            name = list(HEURISTICS)[int(settings.heuristic)]
+            shown.append(f'heuristic={name!r}')
         return ', '.join(shown)

@@ -82,17 +82,12 @@ class History(Evidence):
             found = self._read(*query.each(nodes), head)
             return found[:, 0].unflatten(0, nodes.shape)
         line = self.timeline
-        args = (
-            recipe(self.period, line.dtype),
-            self.moments(query.node, query.time),
-            nodes + line.shift,
-            self.backend,
-        )
+        moments = self.moments(query.node, query.time)
+        args = recipe(self.period, line.dtype), moments, nodes + line.shift
         if head is None:
-            return line.rows(*args)
-        first, *rest = (
-            line.rows(*args, x) for x in head.to(line.dtype).blocks()
-        )
+            return line.rows(*args, self.backend)
+        blocks = head.to(line.dtype).blocks()
+        first, *rest = (line.rows(*args, self.backend, x) for x in blocks)
         return sum(rest, first)
 
     def columns(self, query: Query, nodes: Tensor) -> Tensor:

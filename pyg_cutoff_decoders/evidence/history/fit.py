@@ -97,10 +97,9 @@ def _examples(
             first, stop = nodes.new_tensor(window)
         else:
             assert query.time is not None
-            first = future.position(query.time)[:, None]
-            stop = torch.searchsorted(
-                future.time, query.time[:, None], right=True
-            )
+            instant = query.time[:, None]
+            first = future.position(instant)
+            stop = torch.searchsorted(future.time, instant, right=True)
         known = torch.eq(*pairs) | (future.count(*pairs, first, stop) > 0)
         if not repeats:
             now = history.moments(query.node, query.time).position[:, None]
@@ -108,9 +107,8 @@ def _examples(
         return known
 
     source, target = future.index[:, event]
-    return Examples(
-        history, Query(source, time=time), target - past.shift, is_known
-    )
+    query = Query(source, time=time)
+    return Examples(history, query, target - past.shift, is_known)
 
 
 def _periods(
@@ -199,10 +197,9 @@ def held_out_examples(
         wanted &= future.predecessor < 0
     time = None if links.time is None else future.time
     if not repeats and len(past) > 0:
-        now = history.moments(future.index[0], time).position
-        wanted &= (
-            past.count(future.index[0], future.index[1], 0 * now, now) == 0
-        )
+        source, target = future.index
+        now = history.moments(source, time).position
+        wanted &= past.count(source, target, 0 * now, now) == 0
     event = _choose(wanted, count, torch.Generator('cpu').manual_seed(0))
     window = (0, len(future)) if time is None or history.period else None
     time = None if time is None else time[event]

@@ -1,7 +1,7 @@
 """Events in time, and what a query can see of them."""
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import torch
@@ -11,6 +11,7 @@ from ...edges.edge_set import EdgeSet
 from ...edges.keys import decode, encode, union
 from ...kernels.pairs import offsets, pointers
 from ...ops.backend import run_kernel
+from ..base import shift_of
 from .arrays import Events, Moments, Recipe
 
 #: Each half-life is this many times shorter than the one before. The first is
@@ -80,12 +81,11 @@ class Timeline:
         backend: str,
         dtype: torch.dtype = torch.float32,
     ) -> None:
-        self.shift = graph.shape[0] if graph.bipartite else 0
+        self.shift = shift_of(graph)
         self.num_nodes = self.shift + graph.shape[1]
         self.dtype = dtype
-        index = graph.edge_index + graph.edge_index.new_tensor(
-            [[0], [self.shift]]
-        )
+        source, target = graph.edge_index
+        index = torch.stack([source, target + self.shift])
         time = 0 * index[0] if graph.time is None else graph.time
         weight = graph.edge_weight
         weight = (torch.ones_like(time) if weight is None else weight).double()
@@ -136,20 +136,20 @@ class Timeline:
             time = time.ceil().clamp(-(2.0**63), 2.0**63 - 1024)
         return torch.searchsorted(self.time, time.to(self.time).contiguous())
 
-    def _lay_out(self, backend: str) -> None:
-        def accumulate(*args: Tensor) -> Tensor:
-            return run_kernel(
-                backend, self.clock, __package__, lambda k: k.accumulate(*args)
-            )
+    def _run(self, backend: str, name: str, *args: object) -> Tensor:
+        return run_kernel(
+            backend, self.clock, __package__, lambda k: getattr(k, name)(*args)
+        )
 
+    def _lay_out(self, backend: str) -> None:
+        accumulate = partial(self._run, backend, 'accumulate')
         n, count, (source, target) = self.num_nodes, len(self), self.index
         slots = union(encode(source, target, n), encode(target, source, n))
         pair = torch.searchsorted(slots, encode(source, target, n))
         owners = (source, n), (target, n), (pair, len(slots))
         event = torch.cat([x.argsort(stable=True) for x, _ in owners])
-        start = offsets(
-            torch.cat([x.bincount(minlength=k) for x, k in owners])
-        )
+        sizes = torch.cat([x.bincount(minlength=k) for x, k in owners])
+        start = offsets(sizes)
         by_node, by_pair = event.split([2 * count, count])
 
         again = pair[by_pair].diff() == 0
@@ -223,7 +223,7 @@ class Timeline:
         backend: str,
         head: tuple[Tensor, ...] | None = None,
     ) -> Tensor:
-        """Returns the ``[Q, C, F]`` features of ``[Q, C]`` or ``[1, C]``
+        """Returns the ``[Q, C, F]`` columns of ``[Q, C]`` or ``[1, C]``
         candidates. With a ``head``, it returns their ``[Q, C]`` scores."""
         # In this order, queries share their walks and most of their searches.
         order = _in_order(queries.position, queries.now, queries.source)
@@ -231,9 +231,7 @@ class Timeline:
         if len(candidates) > 1:
             candidates = candidates[order]
         args = self.events, recipe, ordered, candidates, head
-        out = run_kernel(
-            backend, self.clock, __package__, lambda k: k.rows(*args)
-        )
+        out = self._run(backend, 'rows', *args)
         out = torch.empty_like(out).index_copy_(0, order, out)
         return out if head is None else out[..., 0]
 
@@ -243,10 +241,8 @@ class Timeline:
         past = self.events
         series = torch.repeat_interleave(past.start.diff())
         node = torch.repeat_interleave(past.ptr.diff())
-        return (
-            encode(series, past.event, len(self)),
-            encode(node, past.neighbor, self.num_nodes),
-        )
+        entries = encode(series, past.event, len(self))
+        return entries, encode(node, past.neighbor, self.num_nodes)
 
     def _entry(self, series: Tensor, position: Tensor) -> Tensor:
         keys = encode(series, position, len(self))

@@ -30,6 +30,8 @@ from .arrays import LANES, LAST, RECORD, SUMS, Events, Moments, Recipe
 _BATCH = 16
 # The hidden units of the head.
 _UNITS = 32
+# The first blocks of a record, which depend on the source alone.
+_OWN = events.TARGET_OUT
 
 
 @kernel
@@ -53,7 +55,7 @@ def _accumulate(
 def accumulate(
     start: Tensor, clock: Tensor, rate: Tensor, values: Tensor
 ) -> Tensor:
-    """Turns ``values`` into the decayed sums of each series so far."""
+    """See :func:`.torch_backend.accumulate`."""
     bounds, *rest = arrays([start, clock, rate, values])
     run_in_turn(
         lambda part: _accumulate(bounds[part.start : part.stop + 1], *rest),
@@ -118,10 +120,10 @@ def _describe(
 
 @inline
 def _describe_node(
-    past: Any, recipe: Any, node: int, position: int, now: float,
-    cursor: ndarray, record: ndarray, block: int,
-) -> None:  # fmt: skip
+    past: Any, recipe: Any, node: int, moment: Any, record: ndarray, block: int
+) -> None:
     """Writes the blocks of the events out of a node, and of those into it."""
+    position, now, cursor = moment
     for side in range(2):
         series = node + side * (len(cursor) // 2)
         low, high = _seen(past, series, position, cursor)
@@ -130,10 +132,10 @@ def _describe_node(
 
 @inline
 def _describe_pair(
-    past: Any, recipe: Any, slot: int, ends: Any, position: int, now: float,
-    cursor: ndarray, record: ndarray,
-) -> None:  # fmt: skip
+    past: Any, recipe: Any, slot: int, ends: Any, moment: Any, record: ndarray
+) -> None:
     """Writes what a record says about the events between two neighbours."""
+    position, now, cursor = moment
     forward = backward = -np.inf
     for side in range(2):
         series = len(cursor) + (past.mirror[slot] if side else slot)
@@ -155,12 +157,11 @@ def _describe_pair(
 
 
 @inline
-def _walk(
-    past: Any, recipe: Any, source: int, position: int, now: float,
-    cursor: ndarray, place_of: ndarray, reached: ndarray, walks: ndarray,
-) -> int:  # fmt: skip
+def _walk(past: Any, recipe: Any, source: int, moment: Any, found: Any) -> int:
     """Sums the walks from ``source``. Node ``reached[k]`` gets its three sums
     in ``walks[k]``, and ``k`` in ``place_of``. Returns the next free ``k``."""
+    position, now, cursor = moment
+    place_of, reached, walks = found
     num_nodes = len(place_of)
     zero, one = splat(walks, 0, LANES), splat(walks, 1, LANES)
     reached[1], place_of[source], count = source, 1, 2
@@ -216,7 +217,7 @@ def _walk(
 
 @inline
 def _take_logs(record: ndarray, block: int, gain: ndarray) -> Any:
-    """Turns a block of a record into features, and returns them."""
+    """Turns a block of a record into columns, and returns them."""
     one = splat(record, 1, LANES)
     x = log(fma(_lanes(record, block), _lanes(gain, block), one))
     store(record, block * LANES, LANES, x)
@@ -224,13 +225,12 @@ def _take_logs(record: ndarray, block: int, gain: ndarray) -> Any:
 
 
 @inline
-def _feed(
-    record: ndarray, first: int, stop: int, head: Any, linear: Any, units: Any
-) -> Any:
+def _feed(record: ndarray, first: int, stop: int, head: Any, sums: Any) -> Any:
     """Adds some blocks to the head's linear sums and to its hidden units.
     Most blocks of most pairs are empty, which is why this does not gather the
-    features for :mod:`.head`."""
+    columns for :mod:`..numba_backend`."""
     gain, weight, hidden = head[:3]
+    linear, units = sums
     for block in range(first, stop):
         if block < events.WALKS and record[block * LANES + LAST] == 0:
             continue
@@ -239,9 +239,8 @@ def _feed(
         for lane in range(LANES):
             f = block * LANES + lane
             weights = load(hidden, f * _UNITS, _UNITS, _UNITS)
-            units = fma(
-                splat(record, record[np.uint64(f)], _UNITS), weights, units
-            )
+            value = splat(record, record[np.uint64(f)], _UNITS)
+            units = fma(value, weights, units)
     return linear, units
 
 
@@ -264,35 +263,23 @@ def _rows(
     for q in range(len(out)):
         query = queries.source[q], queries.position[q], queries.now[q]
         source, position, now = query
+        moment = position, now, cursor
         if query != previous:
             for k in range(1, count):
                 place_of[reached[k]] = 0
             previous = query
-            count = _walk(
-                past, recipe, source, position, now, cursor, place_of, reached,
-                walks,
-            )  # fmt: skip
-        _describe_node(
-            past, recipe, source, position, now, cursor, own, events.SOURCE_OUT
-        )
+            found = place_of, reached, walks
+            count = _walk(past, recipe, source, moment, found)
+        _describe_node(past, recipe, source, moment, own, events.SOURCE_OUT)
         zero, offset = splat(own, 0, LANES), load(head[3], 0, _UNITS, _UNITS)
-        start = _feed(own, 0, events.TARGET_OUT, head, zero, offset)
+        start = _feed(own, 0, _OWN, head, (zero, offset))
         row = candidates[min(q, len(candidates) - 1)]
         first, last, slot = past.ptr[source], past.ptr[source + 1], -1
         for begin in range(0, len(row), _BATCH):
             size = min(_BATCH, len(row) - begin)
             for c in range(size):
                 target, record = row[begin + c], records[c]
-                _describe_node(
-                    past,
-                    recipe,
-                    target,
-                    position,
-                    now,
-                    cursor,
-                    record,
-                    events.TARGET_OUT,
-                )
+                _describe_node(past, recipe, target, moment, record, _OWN)
                 slot = _seek(past.neighbor, first, last, target, slot)
                 joined = slot < last and past.neighbor[slot] == target
                 filled[c] = events.FORWARD
@@ -302,40 +289,26 @@ def _rows(
                         store(record, block * LANES, LANES, zero)
                     for step in range(3):
                         sums = _lanes(walks, 3 * place_of[target] + step)
-                        store(
-                            record, (events.WALKS + step) * LANES, LANES, sums
-                        )
+                        at = (events.WALKS + step) * LANES
+                        store(record, at, LANES, sums)
                 if joined:
-                    _describe_pair(
-                        past, recipe, slot, (source, target), position, now,
-                        cursor, record,
-                    )  # fmt: skip
+                    ends = source, target
+                    _describe_pair(past, recipe, slot, ends, moment, record)
             # A second loop lets the stores above finish before these loads.
             for c in range(size):
                 record = records[c]
-                linear, units = _feed(
-                    record,
-                    events.TARGET_OUT,
-                    filled[c],
-                    head,
-                    start[0],
-                    start[1],
-                )
+                linear, units = _feed(record, _OWN, filled[c], head, start)
                 if scoring:
                     units = larger(units, splat(own, 0, _UNITS))
                     units = units * load(head[4], 0, _UNITS, _UNITS)
-                    out[q, begin + c, 0] = (
-                        total(linear) + total(units) + head[5][()]
-                    )
+                    score = total(linear) + total(units)
+                    out[q, begin + c, 0] = score + head[5][()]
                     continue
                 for f in range(len(recipe.column)):
                     k = recipe.column[f]
-                    value = (
-                        own[k] if k < events.TARGET_OUT * LANES else record[k]
-                    )
-                    out[q, begin + c, f] = (
-                        value if k < filled[c] * LANES else 0
-                    )
+                    value = own[k] if k < _OWN * LANES else record[k]
+                    is_filled = k < filled[c] * LANES
+                    out[q, begin + c, f] = value if is_filled else 0
 
 
 def rows(
@@ -345,8 +318,7 @@ def rows(
     candidates: Tensor,
     head: tuple[Tensor, ...] | None,
 ) -> Tensor:
-    """Returns the ``[Q, C, F]`` features of ``[Q, C]`` or ``[1, C]``
-    candidates. With a ``head``, it returns their ``[Q, C, 1]`` scores."""
+    """See :func:`.torch_backend.rows`."""
     like, column, scoring = past.sums, recipe.column, head is not None
     size, width = (len(queries.source), candidates.size(1)), len(column)
     out = like.new_empty(*size, 1 if scoring else width)

@@ -8,6 +8,8 @@ from .layout import Timeline
 # The partners that are read of each node. The columns' walks take as many.
 _PARTNERS = 24
 
+_Path = tuple[tuple[int, ...], tuple[int, ...]]
+
 
 def _latest(line: Timeline, node: int) -> dict[int, int]:
     """Returns a node's latest partners, each with their last event. Dislikes
@@ -40,18 +42,17 @@ def _last_event(line: Timeline, source: int, target: int) -> tuple[int, int]:
 
 def _recent_paths(
     line: Timeline, source: int, target: int, k: int
-) -> list[tuple[tuple[int, ...], tuple[int, ...]]]:
+) -> list[_Path]:
     """Returns at most ``k`` paths as their nodes and the event of each step,
     numbered as in ``line``. Shorter paths come first, and among them those
     whose oldest step is the latest."""
     if source == target:
         return []
-    own = max(
-        _last_event(line, source, target), _last_event(line, target, source)
-    )
-    found: list[tuple[tuple[int, ...], tuple[int, ...]]] = []
+    ends = source, target
+    own = max(_last_event(line, *ends), _last_event(line, *ends[::-1]))
+    found: list[_Path] = []
     if own[0] >= 0:
-        found.append(((source, target), own[:1]))
+        found.append((ends, own[:1]))
     near, far = _latest(line, source), _latest(line, target)
     near.pop(target, None)
     far.pop(source, None)
@@ -62,9 +63,8 @@ def _recent_paths(
             break
         for b, event in _latest(line, a).items():
             if b in far:
-                found.append(
-                    ((source, a, b, target), (near[a], event, far[b]))
-                )
+                steps = near[a], event, far[b]
+                found.append(((source, a, b, target), steps))
     return sorted(found, key=lambda x: (len(x[0]), -min(x[1]), x[0]))[:k]
 
 

@@ -119,7 +119,7 @@ def rows(
     candidates: Tensor,
     head: tuple[Tensor, ...] | None,
 ) -> Tensor:
-    """Returns the ``[Q, C, F]`` features of ``[Q, C]`` or ``[1, C]``
+    """Returns the ``[Q, C, F]`` columns of ``[Q, C]`` or ``[1, C]``
     candidates. With a ``head``, it returns their ``[Q, C, 1]`` scores."""
     source, position, now = queries
     candidates = candidates.expand(len(source), -1)
@@ -133,7 +133,7 @@ def rows(
             with torch.device('cpu'):
                 x = _records(past, recipe, *asked, moment[1])
             x = (x[..., recipe.column] * recipe.gain).log1p()
-            out[band] = (
-                x if head is None else score(x, 0 * band, head)[..., None]
-            )
+            if head is not None:
+                x = score(x, 0 * band, head)[..., None]
+            out[band] = x
     return out

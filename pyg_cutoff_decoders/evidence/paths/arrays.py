@@ -64,10 +64,10 @@ class Weights(NamedTuple):
 class PathHead(NamedTuple):
     """From a record to a logit, which is zero unless the pair is ``CLOSE``.
 
-    Feature ``f`` is ``log1p(record[field[f]] @ scale[f])``. Each row of
+    Column ``f`` is ``log1p(record[field[f]] @ scale[f])``. Each row of
     ``layer`` has weights for them, and then a bias. The first row is added as
     it is, and the others, an even number, after a ReLU and times ``out``. A
-    head without features gives the first lanes of the two lengths.
+    head without columns gives the first lanes of the two lengths.
     """
 
     field: Tensor

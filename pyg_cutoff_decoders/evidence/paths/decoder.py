@@ -118,9 +118,7 @@ class PathDecoder(EvidenceDecoder):
         the two layers for close pairs."""
         degrees, close = paths.split(head)
         between = degrees.view(math.isqrt(len(degrees)), -1)
-        self.store(
-            {'between': between, 'layer': close.layer, 'out': close.out}
-        )
+        self.store(between=between, layer=close.layer, out=close.out)
 
     @property
     def head(self) -> Head:
@@ -139,9 +137,8 @@ class PathDecoder(EvidenceDecoder):
     def symmetric(self) -> bool:  # type: ignore[override]
         if self.directed or self.is_dense:
             return False
-        return (
-            self.decoder is None or as_factor_decoder(self.decoder).symmetric
-        )
+        inner = self.decoder
+        return inner is None or as_factor_decoder(inner).symmetric
 
     @property
     def edge_index(self) -> Tensor:
@@ -150,11 +147,10 @@ class PathDecoder(EvidenceDecoder):
         return PathGraph.of(self.graph).arcs()
 
     def count(self, graph: EdgeSet) -> Evidence:
+        args = graph, self.host_backend
         if self.heuristic is None:
-            return Paths(graph, self.host_backend)
-        return PathHeuristic(
-            graph, self.host_backend, heuristic=self.heuristic
-        )
+            return Paths(*args)
+        return PathHeuristic(*args, heuristic=self.heuristic)
 
     def set_graph(
         self, edge_index: Any, num_nodes: Any = None
@@ -188,10 +184,9 @@ class PathDecoder(EvidenceDecoder):
             graph = self.graph
             if 'between' in buffers and not graph.bipartite:
                 # Without a graph, the size of the fit tells its direction.
-                size = buffers['between'].numel()
-                graph = graph.replace(
-                    directed=size == len(degree_names(DIRECTED))
-                )
+                size = len(degree_names(DIRECTED))
+                directed = buffers['between'].numel() == size
+                graph = graph.replace(directed=directed)
         if graph.directed != self.directed and self._direction_given:
             raise ValueError(
                 f'The checkpoint has directed={graph.directed}, but the '
@@ -200,9 +195,8 @@ class PathDecoder(EvidenceDecoder):
             )
         self.hold(graph)
         paths = self.evidence
-        if isinstance(paths, Paths) and len(self.head.linear) != len(
-            paths.names
-        ):
+        width = len(self.head.linear)
+        if isinstance(paths, Paths) and width != len(paths.names):
             self._keep(paths, idle_head(paths))
 
     def extra_repr(self) -> str:

@@ -190,12 +190,8 @@ def _rows(
                 for f in range(ptr[u(b)], ptr[u(b + 1)]):
                     j, on = to[u(f)], _int(ways[u(f)])
                     used = _open(slots, used, j)
-                    _add(
-                        sums,
-                        slot[u(j)] * SLOT + FAR,
-                        near,
-                        _step(weights, 4, on),
-                    )
+                    at = slot[u(j)] * SLOT
+                    _add(sums, at + FAR, near, _step(weights, 4, on))
         for e in range(ptr[i], ptr[i + 1] if deep else 0):
             _three_paths(steps, weights, slots, i, to[u(e)], _int(ways[u(e)]))
         for k in range(1, used):
@@ -257,33 +253,23 @@ def _common(
 
 def common(steps: Steps, weight: Tensor, i: Tensor, j: Tensor) -> Tensor:
     """See :func:`.torch_backend.common`."""
-    graph, (w, a, b), out = (
-        arrays(steps),
-        arrays([weight, i, j]),
-        np.empty(len(i)),
-    )
+    graph = arrays(steps)
+    w, a, b = arrays([weight, i, j])
+    out = np.empty(len(i))
     run_in_turn(lambda x: _common(graph, w, a[x], b[x], out[x]), len(i), 2000)
     return torch.from_numpy(out)
 
 
 def _run_listed(
-    steps: Steps,
-    weights: Weights,
-    kind: int,
-    head: PathHead,
-    pairs: Any,
+    steps: Steps, weights: Weights, kind: int, head: PathHead, pairs: Any,
     kept: int,
-) -> list[Tensor]:
+) -> list[Tensor]:  # fmt: skip
+    """Returns the first ``kept`` records, the logits and which pairs are
+    edges."""
     count = len(pairs[0])
     out = np.empty((kept, FIELDS)), np.empty(count), np.empty(count, bool)
-    args = (
-        arrays(steps),
-        arrays(weights),
-        kind,
-        arrays(head),
-        arrays(pairs),
-        out,
-    )
+    graph, both, layers, ends = map(arrays, (steps, weights, head, pairs))
+    args = graph, both, kind, layers, ends, out
     run_in_turn(lambda x: _listed(*args, x.start, x.stop), count, 500)
     return [*map(torch.from_numpy, out)]
 
@@ -310,18 +296,14 @@ def rows(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:  # fmt: skip
     """See :func:`.torch_backend.rows`. Some pairs that are neither
     close nor joined may be listed, with a logit of zero."""
-    room, ids = np.append(0, bound.numpy().cumsum()), arrays([starts])[0]
+    room = np.append(0, bound.numpy().cumsum())
+    (ids,) = arrays([starts])
     out = [np.empty(room[-1], dtype) for dtype in (np.int64, float, bool)]
-    ptr, runs = np.zeros(len(ids) + 1, np.int64), []
+    ptr = np.zeros(len(ids) + 1, np.int64)
+    runs = []
     mine = arrays(x[int(back)] for x in weights)
-    args = (
-        arrays(steps),
-        mine,
-        kind,
-        arrays(head),
-        back,
-        bool(mine[0][:, 1].any()),
-    )
+    deep = bool(mine[0][:, 1].any())
+    args = arrays(steps), mine, kind, arrays(head), back, deep
 
     def task(part: slice) -> None:
         region = tuple(x[room[part.start] :] for x in out)

@@ -73,7 +73,7 @@ def apply_head(
     joined: ndarray, at: int,
 ) -> None:  # fmt: skip
     """Writes a block's logits, and which of its pairs are edges, from place
-    ``at`` on. ``x`` is scratch space for the features."""
+    ``at`` on. ``x`` is scratch space for the columns."""
     field, scale, layer, out = head
     for p in range(count):
         joined[at + p] = block[JOINED, p] > 0
@@ -93,21 +93,18 @@ def apply_head(
     for lane in range(0, count, _HALF):
         logit = splat(x, layer[0, size], _HALF)
         for f in range(size):
-            feature = load(x, f * BLOCK + lane, _HALF, _HALF)
-            logit = fma(splat(x, layer[0, f], _HALF), feature, logit)
+            column = load(x, f * BLOCK + lane, _HALF, _HALF)
+            logit = fma(splat(x, layer[0, f], _HALF), column, logit)
         for pair in range(len(out) // 2):  # Two units share each load.
             g, h = np.uint64(2 * pair + 1), np.uint64(2 * pair + 2)
-            a, b = (
-                splat(x, layer[g, size], _HALF),
-                splat(x, layer[h, size], _HALF),
-            )
+            a = splat(x, layer[g, size], _HALF)
+            b = splat(x, layer[h, size], _HALF)
             for f in range(size):
-                feature = load(x, f * BLOCK + lane, _HALF, _HALF)
-                a = fma(splat(x, layer[g, np.uint64(f)], _HALF), feature, a)
-                b = fma(splat(x, layer[h, np.uint64(f)], _HALF), feature, b)
-            logit = fma(splat(x, out[2 * pair], _HALF), larger(a, zero), logit)
-            logit = fma(
-                splat(x, out[2 * pair + 1], _HALF), larger(b, zero), logit
-            )
+                column = load(x, f * BLOCK + lane, _HALF, _HALF)
+                a = fma(splat(x, layer[g, np.uint64(f)], _HALF), column, a)
+                b = fma(splat(x, layer[h, np.uint64(f)], _HALF), column, b)
+            a, b = larger(a, zero), larger(b, zero)
+            logit = fma(splat(x, out[2 * pair], _HALF), a, logit)
+            logit = fma(splat(x, out[2 * pair + 1], _HALF), b, logit)
         close = load(block, CLOSE * BLOCK + lane, _HALF, _HALF)
         store(logits, at + lane, count - lane, logit * close)

@@ -1,5 +1,6 @@
 """Short paths between pairs, in plain PyTorch: a band of sources at a time."""
 
+import itertools
 from collections.abc import Iterator
 
 import torch
@@ -33,21 +34,12 @@ def head_logits(records: Tensor, head: PathHead) -> Tensor:
     units = head.layer[:, -1].repeat(len(x), 1)
     for column, weight in zip(x.T, head.layer.T, strict=False):
         units += column[:, None] * weight
-    return (units[:, 0] + (units[:, 1:].relu() * head.out).sum(1)) * records[
-        :, CLOSE
-    ]
+    logits = units[:, 0] + (units[:, 1:].relu() * head.out).sum(dim=1)
+    return logits * records[:, CLOSE]
 
 
 def _turned(way: Tensor) -> Tensor:
     return (way & 1) * 2 + (way >> 1)
-
-
-def _runs(x: Tensor, group: Tensor) -> tuple[tuple[Tensor, ...], list[int]]:
-    """Cuts ``x`` where ``group`` changes, and says where each part starts."""
-    counts = group.unique_consecutive(return_counts=True)[1]
-    return x.split(counts.tolist()) if len(x) else (), offsets(counts)[
-        :-1
-    ].tolist()
 
 
 def _bands(
@@ -76,7 +68,9 @@ def _bands(
     # A band holds about this many records, and this many walks of two steps.
     walks_from = torch.zeros_like(ptr[1:]).index_add_(0, start, ptr.diff()[to])
     cost = (walks_from[starts] + n).cumsum(0) >> 17
-    for i, first in zip(*_runs(starts, cost), strict=True):
+    ends = offsets(cost.unique_consecutive(return_counts=True)[1]).tolist()
+    for first, stop in itertools.pairwise(ends):
+        i = starts[first:stop]
         band, at = expand(ptr[i], ptr[i + 1])
         link = way.new_zeros(n, len(i)).index_put_((to[at], band), way[at])
         own = i, torch.arange(len(i), device=i.device)
@@ -87,35 +81,27 @@ def _bands(
         # A neighbour's own sum leaves out the walks that go through it.
         j = to[at]
         pair, e = expand(ptr[j], ptr[j + 1])
-        rest = (
-            near[to[e], band[pair]] - leaving[j, band][pair] * step[3][way[e]]
-        )
-        rest *= (
-            node[to[e], 2]
-            * step[4][_turned(way[e])]
-            * (to[e] != i[band[pair]])[:, None]
-        )
-        three[j, band] = rest.new_zeros(len(j), LANES).index_add_(
-            0, pair, rest
-        )
+        through = leaving[j, band][pair] * step[3][way[e]]
+        rest = near[to[e], band[pair]] - through
+        rest *= node[to[e], 2] * step[4][_turned(way[e])]
+        rest[to[e] == i[band[pair]]] = 0
+        sums = rest.new_zeros(len(j), LANES)
+        three[j, band] = sums.index_add_(0, pair, rest)
         three[own] = 0
 
-        ends = torch.broadcast_tensors(degree[i][None], degree[:, None])
-        (source, target), link = (
-            (ends[::-1], _turned(link)) if back else (ends, link)
-        )
-        joined, reverse = link & 1, (link >> 1) * (kind == DIRECTED)
+        source, target = torch.broadcast_tensors(degree[i], degree[:, None])
+        if back:
+            source, target = target, source
+            link = _turned(link)
+        joined = link & 1
+        reverse = (link >> 1) * (kind == DIRECTED)
         a, b = source[..., 0] - joined, target[..., 1] - joined
         if kind == SYMMETRIC:
             a, b = torch.minimum(a, b), torch.maximum(a, b)
         close = (two + three).sum(dim=2) + reverse > 0
-        others = torch.stack(
-            [a, b, source[..., 1], target[..., 0], reverse, joined, close], 2
-        )
-        yield (
-            slice(first, first + len(i)),
-            torch.cat([two, three, others], 2).transpose(0, 1),
-        )
+        others = [a, b, source[..., 1], target[..., 0], reverse, joined, close]
+        found = torch.cat([two, three, torch.stack(others, dim=2)], dim=2)
+        yield slice(first, stop), found.transpose(0, 1)
 
 
 def records(
@@ -135,9 +121,8 @@ def records(
         starts, owner = start[pairs].unique(return_inverse=True)
         for band, found in _bands(steps, weights, kind, starts, turned):
             mine = (owner >= band.start) & (owner < band.stop)
-            out[pairs[mine]] = found[
-                owner[mine] - band.start, end[pairs[mine]]
-            ]
+            at = pairs[mine]
+            out[at] = found[owner[mine] - band.start, end[at]]
     return out
 
 

@@ -4,7 +4,7 @@ A triple ``(i, r, j)`` is two *arcs*: one from ``i`` to ``j`` with the *label*
 ``2 * r``, and one back with the label ``2 * r + 1``. A query is a node and a
 label, so both ends of a triple are asked for in the same way.
 
-The features of a triple are the same whichever end asks. They come in
+The columns of a triple are the same whichever end asks. They come in
 *families* of eight: the two kinds of shared ends, and then the paths of each
 length. One more family holds the degrees of the two ends.
 """
@@ -18,11 +18,11 @@ from torch import Tensor
 #: confidences, then a sum weighted by the count of paths, and one weighted by
 #: the degrees along them.
 FAMILY = 8
-#: The families that precede those of paths.
-DEGREES, SOURCE_SHARES, TARGET_SHARES = range(3)
+#: The families between that of the degrees and those of the paths.
+SOURCE_SHARES, TARGET_SHARES = 1, 2
 #: This is added to a confidence's denominator, so a rare rule counts less.
 SMOOTHING = 5
-#: A sum of confidences ``x`` becomes the feature ``log1p(GAIN * x)``.
+#: A sum of confidences ``x`` becomes the column ``log1p(GAIN * x)``.
 GAIN = 100
 
 
@@ -67,12 +67,12 @@ class RuleTable(NamedTuple):
     confidence: Tensor
     #: The value of each digit of a key, from the head's down to 1.
     place: Tensor
-    #: For each label, 1 if the features take its queries' nodes as targets.
+    #: For each label, 1 if the columns take its queries' nodes as targets.
     back: Tensor
 
-
-def num_features(max_length: int) -> int:
-    return FAMILY * (TARGET_SHARES + 1 + max_length)
+    @property
+    def num_columns(self) -> int:
+        return FAMILY * (TARGET_SHARES + len(self.place))
 
 
 def look_up(keys: Tensor, values: Tensor, wanted: Tensor) -> Tensor:

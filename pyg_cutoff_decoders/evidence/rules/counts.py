@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ...edges.keys import sort_
+from ...edges.keys import sort_, union
 from .arrays import SMOOTHING, RuleTable, look_up
 from .layout import TypedGraph
 
@@ -95,9 +95,7 @@ def rule_table(counts: Counts, place: Tensor, turned: Tensor) -> RuleTable:
             body = longer.where(label >= 0, body)
         return (key // place[0] ^ 1) * place[0] + body
 
-    key = sort_(
-        torch.cat([counts.key, mirror(counts.key)])
-    ).unique_consecutive()
+    key = union(counts.key, mirror(counts.key))
     confidence = counts.confidence.float()
     both = [look_up(counts.key, confidence, x) for x in (key, mirror(key))]
     back = torch.stack([turned, 1 - turned], dim=1).flatten()

@@ -103,13 +103,8 @@ class RuleDecoder(EvidenceDecoder):
         max_length: int | None = None,
         backend: str = 'auto',
     ) -> None:
-        graph = as_edge_set(
-            edge_index,
-            'edge_index',
-            num_nodes,
-            typed=True,
-            edge_type=edge_type,
-        )
+        args = edge_index, 'edge_index', num_nodes
+        graph = as_edge_set(*args, typed=True, edge_type=edge_type)
         decoder = None if decoder is None else resolve(decoder)
         count = _count_relations(graph, decoder, num_relations)
         if max_length is not None:
@@ -125,14 +120,14 @@ class RuleDecoder(EvidenceDecoder):
                 max_length=max_length,
             )
             head = fit_rules(rules)
-            self.store({'limits': rules.layout.limits, 'turned': rules.turned})
-            self.store(dict(zip(_COUNTS, rules.counts, strict=True)))
+            self.store(limits=rules.layout.limits, turned=rules.turned)
+            self.store(**dict(zip(_COUNTS, rules.counts, strict=True)))
             self._keep(head, head)
 
     def _keep(self, fitted: Head, calibrated: Head) -> None:
         """Stores each weight twice, so that calibration can start afresh."""
         both = zip(_HEAD, fitted, calibrated, strict=True)
-        self.store({name: torch.stack([a.to(b), b]) for name, a, b in both})
+        self.store(**{k: torch.stack([a.to(b), b]) for k, a, b in both})
 
     def _head(self, calibrated: bool) -> Head:
         return Head(*(getattr(self, x)[int(calibrated)].cpu() for x in _HEAD))
@@ -235,9 +230,8 @@ class RuleDecoder(EvidenceDecoder):
         if names is not None and graph.edge_type is not None:
             types = graph.edge_type
             if graph.relations is not None:
-                wanted = [
-                    self.graph.schema.full_relation(x) for x in graph.relations
-                ]
+                full = self.graph.schema.full_relation
+                wanted = [full(name) for name in graph.relations]
                 types = find(names, wanted, 'relation').to(types)[types]
             graph = graph.replace(edge_type=types, relations=names)
         self.hold(graph)
@@ -246,7 +240,7 @@ class RuleDecoder(EvidenceDecoder):
                 rules = self.evidence
                 args = rules.layout, self.host_backend
                 counts = count_rules(*args, earlier=rules.counts)
-                self.store(dict(zip(_COUNTS, counts, strict=True)))
+                self.store(**dict(zip(_COUNTS, counts, strict=True)))
             self.hold(self.graph)
         return self
 
@@ -295,7 +289,7 @@ class RuleDecoder(EvidenceDecoder):
                     f'has {self.num_relations}; build it with '
                     f'num_relations={count}'
                 )
-            self.store({name: buffers[name].clone() for name in _FITTED})
+            self.store(**{name: buffers[name].clone() for name in _FITTED})
         self.hold(self.graph if graph is None else graph)
 
     def extra_repr(self) -> str:

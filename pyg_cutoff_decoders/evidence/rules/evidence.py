@@ -11,7 +11,7 @@ from ...edges.edge_set import EdgeSet
 from ...edges.keys import decode, encode
 from ...kernels.pairs import offsets
 from ..base import Evidence, Reason, shift_of
-from ..head import UNITS, Head
+from ..head import Head
 from .counts import TOTAL_WALKS, Counts, count_rules, rule_table
 from .layout import TypedGraph
 from .reasons import describe, strongest
@@ -111,8 +111,8 @@ class Rules(Evidence):
         keys, *rest = encode(labels, nodes, size).unique(True, True, True)
         return torch.stack(decode(keys, size)[::-1]), *rest
 
-    def _run(self, name: str, head: Head, *args: Tensor) -> Tensor:
-        return self.layout.run(self.backend, name, self.table, head, *args)
+    def _run(self, name: str, *args: Head | Tensor) -> Tensor:
+        return self.layout.run(self.backend, name, self.table, *args)
 
     def columns(self, query: Query, nodes: Tensor) -> Tensor:
         each, targets = query.each(nodes)
@@ -129,10 +129,8 @@ class Rules(Evidence):
         asked = target.where(back, source), 2 * relation + back
         queries, owner, sizes = self._distinct(*asked)
         order = owner.argsort()
-        # The kernel that scores also gives the columns, so it takes a head.
-        idle = Head.from_linear([0.0] * len(self.names), UNITS)
         args = queries, offsets(sizes), source.where(back, target)[order]
-        found = self._run('features', idle.to(torch.float32), *args)
+        found = self._run('columns', *args)
         found = torch.empty_like(found).index_copy_(0, order, found)
         return found.unflatten(0, nodes.shape)
 

@@ -44,9 +44,8 @@ def fit_rules(rules: Rules) -> Head:
     """Returns a head for ``rules``."""
     generator = torch.Generator('cpu').manual_seed(0)
     graph = rules.graph.without_dislikes(False, typed=True).replace(time=None)
-    head = Head.from_linear(
-        rules.first_head.linear, UNITS, rules.num_relations
-    )
+    linear = rules.first_head.linear
+    head = Head.from_linear(linear, UNITS, rules.num_relations)
     wanted = most_triples(rules) / max(1, graph.link_ids()[1])
     share = min(wanted, 1 / FOLDS)
     affordable = FOLD_WALKS // (1 + int(rules.layout.arcs.reach.sum()))

@@ -44,25 +44,23 @@ class TypedGraph:
     ) -> None:
         self.num_nodes, self.num_labels = num_nodes, 2 * num_relations
         i, j, r = triples[:, triples[0] != triples[1]]
-        runs, run = encode(
-            torch.cat([i, j]), torch.cat([2 * r, 2 * r + 1]), self.num_labels
-        ).unique(return_inverse=True)
+        label = torch.cat([2 * r, 2 * r + 1])
+        runs = encode(torch.cat([i, j]), label, self.num_labels)
+        runs, run = runs.unique(return_inverse=True)
         keys = union(encode(run, torch.cat([j, i]), num_nodes))
         run, to = decode(keys, num_nodes)
         node, label = decode(runs, self.num_labels)
         start = node[run]
-        group = torch.searchsorted(
-            runs, encode(to, label[run] ^ 1, self.num_labels)
-        )
+        turned = encode(to, label[run] ^ 1, self.num_labels)
+        group = torch.searchsorted(runs, turned)
         degree = start.bincount(minlength=num_nodes)
         size = run.bincount(minlength=len(runs))
 
         def walks(length: int, limit: int) -> Tensor:
             count, passes = degree.double(), degree <= limit
             for _ in range(length - 1):
-                count = torch.zeros_like(count).index_add_(
-                    0, start, (count * passes)[to]
-                )
+                onward = (count * passes)[to]
+                count = torch.zeros_like(count).index_add_(0, start, onward)
             return count
 
         if limits is None:
@@ -78,19 +76,15 @@ class TypedGraph:
 
         # A shared end costs at most the longest run of each node that has it.
         # A node keeps its cheapest ones, and all or none of equal cost.
-        longest = torch.zeros_like(degree).scatter_reduce_(
-            0, node, size, 'amax'
-        )
+        longest = torch.zeros_like(degree)
+        longest.scatter_reduce_(0, node, size, 'amax')
         cost = torch.zeros_like(size).index_add_(0, run, longest[to])[group]
         cost = cost.clamp(max=MAX_SHARED + 1)
         ranked = encode(start, cost, MAX_SHARED + 2)
         ordered, order = ranked.sort()
         spent = offsets(cost[order])
-        spent = (
-            spent[torch.searchsorted(ordered, ranked, right=True)]
-            - spent[offsets(degree)[start]]
-        )
-        shared = spent <= MAX_SHARED
+        last = torch.searchsorted(ordered, ranked, right=True)
+        shared = spent[last] - spent[offsets(degree)[start]] <= MAX_SHARED
         reverse = torch.searchsorted(keys, encode(group, start, num_nodes))
 
         labels, by_label = label.sort(stable=True)
@@ -109,25 +103,17 @@ class TypedGraph:
         mean = min(MEAN_WALKS, max(256, int(degree.sum())))
         mean = mean if max_length is None else 8 * MEAN_WALKS
         budget = mean * int(degree.count_nonzero())
-        for length in range(
-            2, (max_length or longest_body(self.num_labels)) + 1
-        ):
+        longest = max_length or longest_body(self.num_labels)
+        for length in range(2, longest + 1):
             while limit > (MIN_HUB if length == 2 else 2):
-                top = (
-                    int(degree.where(degree <= limit, 0).max())
-                    if budget
-                    else 0
-                )
                 if walks(length, limit).clamp(max=MAX_WALKS).sum() <= budget:
                     break
+                top = int(degree.where(degree <= limit, 0).max())
                 limit = max(2, top * 3 // 4)
             limit = max(limit, MIN_HUB) if length == 2 else limit
-            # A length is not worth its features if few arcs can take part.
-            if (
-                max_length is None
-                and length > 2
-                and degree[degree <= limit].sum() < degree.sum() / 4
-            ):
+            # A length is not worth its columns if few arcs can take part.
+            is_rare = degree[degree <= limit].sum() < degree.sum() / 4
+            if max_length is None and length > 2 and is_rare:
                 break
             limits.append(limit)
         return degree.new_tensor(limits)
@@ -135,18 +121,17 @@ class TypedGraph:
     @property
     def place(self) -> Tensor:
         """The value of each digit in the key of a rule."""
-        powers = range(len(self.limits) + 1, -1, -1)
-        return self.limits.new_tensor(
-            [(self.num_labels + 1) ** k for k in powers]
-        )
+        powers = torch.arange(len(self.limits) + 1, -1, -1, device='cpu')
+        return (self.num_labels + 1) ** powers
 
     def run(self, backend: str, name: str, *args: Any) -> Any:
         """Calls the kernel ``name`` with the arcs and ``args``."""
+        args = self.arcs, *args
         return run_kernel(
             backend,
             self.limits,
             __package__,
-            lambda kernels: getattr(kernels, name)(self.arcs, *args),
+            lambda k: getattr(k, name)(*args),
         )
 
 

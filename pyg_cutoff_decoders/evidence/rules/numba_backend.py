@@ -1,4 +1,4 @@
-"""The features and the scores of typed queries, on the CPU."""
+"""The columns and the scores of typed queries, on the CPU."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ from .arrays import (
 )
 from .numba_paths import as_arrays, body_counts, supports, u, walk, walk_space
 
-__all__ = ['body_counts', 'features', 'rows', 'supports']
+__all__ = ['body_counts', 'columns', 'rows', 'supports']
 
 _BLOCK, _LANES = 64, 32
 _f32: Any = np.float32
@@ -117,7 +117,7 @@ def _shared_ends(
 def _write(
     arcs: Any, i: int, back: int, state: Any, nodes: ndarray, x: ndarray
 ) -> None:
-    # Writes the features of the candidates `nodes` into the rows of `x`.
+    # Writes the columns of the candidates `nodes` into the rows of `x`.
     sums, reached, run_of, sizes, known = state
     answers = _size(arcs, run_of[i]) if run_of[i] >= 0 else 0
     width, one = x.shape[1], splat(sums, 1, FAMILY)
@@ -188,11 +188,8 @@ def _score_all(
 ) -> None:  # fmt: skip
     # Most nodes of a sparse graph differ only in their degree, so one node of
     # each small degree is scored for all of them.
-    reached, sizes, (x, scores, distinct, like, by_degree) = (
-        state[1],
-        state[3],
-        room,
-    )
+    _, reached, _, sizes, _ = state
+    x, scores, distinct, like, by_degree = room
     count = 0
     for degree in range(len(by_degree)):
         by_degree[degree] = -1
@@ -219,7 +216,7 @@ def _answer(
     arcs: Any, rules: Any, head: Any, sources: ndarray, labels: ndarray,
     ptr: ndarray, targets: ndarray, out: ndarray, memory: Any,
 ) -> None:  # fmt: skip
-    # With a `ptr`, the rows of `out` take the features of each query's
+    # With a `ptr`, the rows of `out` take the columns of each query's
     # `targets`. Without, they take each query's scores of all nodes.
     state, scratch, room, space = memory
     sums, reached, run_of, sizes, known = state
@@ -257,45 +254,39 @@ def _memory(arcs: Any, width: int, sources: ndarray) -> Any:
 
 
 def _run(
-    fixed: tuple[Any, ...],
-    queries: Tensor,
-    ptr: Tensor,
-    targets: Tensor,
-    shape: tuple[int, int],
+    arcs: Arcs, rules: RuleTable, head: Any, asked: Any, out: ndarray
 ) -> Tensor:
-    arcs, rules, head = (
-        as_arrays(fixed[0]),
-        as_arrays(fixed[1]),
-        arrays(fixed[2]),
-    )
-    (sources, labels), bounds, ends = arrays([queries, ptr, targets])
-    out = np.empty(shape, np.float32)
+    """Fills ``out`` for what is ``asked``: queries, and any of their
+    targets."""
+    fixed = as_arrays(arcs), as_arrays(rules), arrays(head)
+    (sources, labels), ptr, targets = arrays(asked)
 
     def task(part: slice) -> None:
-        _answer(
-            arcs, rules, head, sources[part], labels[part],
-            bounds[part.start : part.stop + 1], ends,
-            out if len(bounds) else out[part],
-            _memory(arcs, len(head[1]), sources[part]),
-        )  # fmt: skip
+        bounds = ptr[part.start : part.stop + 1]
+        memory = _memory(fixed[0], len(head[1]), sources[part])
+        mine = sources[part], labels[part], bounds, targets
+        _answer(*fixed, *mine, out if len(ptr) else out[part], memory)
 
     run_in_turn(task, len(sources), grain=8)
     return torch.from_numpy(out)
 
 
-def features(
-    arcs: Arcs, rules: RuleTable, head: tuple[Tensor, ...], queries: Tensor,
-    ptr: Tensor, targets: Tensor,
-) -> Tensor:  # fmt: skip
-    """Returns the features of ``targets``. The ``[2, Q]`` queries are nodes
-    and labels, and query ``q`` has ``targets[ptr[q]:ptr[q + 1]]``."""
-    shape = len(targets), len(head[1])
-    return _run((arcs, rules, head), queries, ptr, targets, shape)
+def columns(
+    arcs: Arcs, rules: RuleTable, queries: Tensor, ptr: Tensor, targets: Tensor
+) -> Tensor:
+    """See :func:`.torch_backend.columns`."""
+    width = rules.num_columns
+    # One kernel gives both the columns and the scores, so it takes a head.
+    shapes = (), (width,), (width, _LANES), (1, _LANES), (_LANES,)
+    idle = [rules.confidence.new_zeros(shape) for shape in shapes]
+    out = np.empty((len(targets), width), np.float32)
+    return _run(arcs, rules, idle, (queries, ptr, targets), out)
 
 
 def rows(
     arcs: Arcs, rules: RuleTable, head: tuple[Tensor, ...], queries: Tensor
 ) -> Tensor:
-    """Returns the ``[Q, N]`` scores of all nodes for ``[2, Q]`` queries."""
-    shape, none = (queries.size(1), len(arcs.degree)), queries.new_empty(0)
-    return _run((arcs, rules, head), queries, none, none, shape)
+    """See :func:`.torch_backend.rows`."""
+    none = queries.new_empty(0)
+    out = np.empty((queries.size(1), len(arcs.degree)), np.float32)
+    return _run(arcs, rules, head, (queries, none, none), out)

@@ -50,36 +50,24 @@ def walk_space(arcs: Any, sources: ndarray) -> Any:
 
 @routine
 def walk(
-    arcs: Any,
-    place: ndarray,
-    keys: ndarray,
-    source: int,
-    head: int,
-    space: Any,
+    arcs: Any, place: ndarray, keys: ndarray, i: int, head: int, space: Any
 ) -> int:
-    """Finds the simple paths from ``source``, and returns how many bodies they
+    """Finds the simple paths from node ``i``, and returns how many bodies they
     have. The first three arrays of ``space`` then list each body's distinct
     ends. With a ``head`` of -1 it follows every body. Otherwise it follows the
     rules of that label, and gives a rule's index in place of the key."""
     bodies, ends, amounts, paths, weights, stack, links, lists, where = space
     node_ptr, run_ptr, to = arcs.node_ptr, arcs.run_ptr, arcs.to
-    paths[0, 0], paths[0, 1], paths[0, 2] = source, -1, arcs.outer[source]
+    paths[0, 0], paths[0, 1], paths[0, 2] = i, -1, arcs.outer[i]
     weights[0] = 1
     stack[0, 0], stack[0, 1], stack[0, 2] = max(head, 0) * place[0], 1, 0
     stack[0, 3], stack[0, 4], stack[0, 5] = 1, 0, len(keys)
     waiting, num_paths, num_bodies, num_ends = 1, 1, 0, 0
     while waiting:
         waiting -= 1
-        prefix, length, first = (
-            stack[waiting, 0],
-            stack[waiting, 1],
-            stack[waiting, 2],
-        )
-        stop, low, high = (
-            stack[waiting, 3],
-            stack[waiting, 4],
-            stack[waiting, 5],
-        )
+        top = stack[waiting]
+        prefix, length, first = top[0], top[1], top[2]
+        stop, low, high = top[3], top[4], top[5]
         # Sort the next steps of this body's paths by their label. The first
         # column of `lists` starts each label's list; the second names those.
         num_links = num_labels = 0
@@ -90,10 +78,8 @@ def walk(
                     lists[num_labels, 1] = label
                     num_labels += 1
                 links[num_links, 0], links[num_links, 1] = p, run
-                links[num_links, 2], lists[label, 0] = (
-                    lists[label, 0],
-                    num_links,
-                )
+                links[num_links, 2] = lists[label, 0]
+                lists[label, 0] = num_links
                 num_links += 1
         for k in range(num_labels):
             label = lists[k, 1]
@@ -120,9 +106,8 @@ def walk(
                         continue
                     if is_body and length <= arcs.outer[u(j)]:
                         at = where[u(j)]
-                        if not (
-                            first_end <= at < num_ends and ends[u(at)] == j
-                        ):
+                        is_recent = first_end <= at < num_ends
+                        if not is_recent or ends[u(at)] != j:
                             at = where[u(j)] = num_ends
                             ends[u(at)] = j
                             amounts[u(at), 0] = amounts[u(at), 1] = 0
@@ -133,14 +118,10 @@ def walk(
                         limit = min(paths[u(p), 2], arcs.inner[u(j)])
                         if limit > length:
                             new = u(num_paths)
-                            paths[new, 0], paths[new, 1], paths[new, 2] = (
-                                j,
-                                p,
-                                limit,
-                            )
-                            weights[new] = weights[u(p)] / np.sqrt(
-                                np.float32(arcs.degree[u(j)])
-                            )
+                            paths[new, 0], paths[new, 1] = j, p
+                            paths[new, 2] = limit
+                            degree = np.float32(arcs.degree[u(j)])
+                            weights[new] = weights[u(p)] / np.sqrt(degree)
                             num_paths += 1
             if num_ends > first_end:
                 bodies[num_bodies, 0], bodies[num_bodies, 1] = name, length
@@ -156,11 +137,11 @@ def walk(
 
 @kernel
 def _supports(
-    arcs: Any, place: ndarray, sources: ndarray, space: Any, last: ndarray,
-    earlier: ndarray, found: ndarray,
-) -> Any:  # fmt: skip
+    arcs: Any, place: ndarray, sources: ndarray, scratch: Any, found: ndarray
+) -> Any:
     # Lists a rule's key once for each pair that supports it, until `found` is
     # full. Returns how many sources are done, and how many keys they gave.
+    space, last, earlier = scratch
     bodies, ends, count = space[0], space[1], 0
     to, label, group = arcs.to, arcs.label, arcs.group
     for done in range(len(sources)):
@@ -206,8 +187,7 @@ def _bodies(
 
 
 def supports(arcs: Arcs, place: Tensor, sources: Tensor) -> Tensor:
-    """Lists the key of a rule for each pair from ``sources`` that has both its
-    body and its head."""
+    """See :func:`.torch_backend.supports`."""
     graph, (digits, nodes) = as_arrays(arcs), arrays([place, sources])
     found = [np.empty(0, np.int64)]
 
@@ -216,13 +196,10 @@ def supports(arcs: Arcs, place: Tensor, sources: Tensor) -> Tensor:
         space = walk_space(graph, todo)
         earlier = np.empty(graph.degree[todo].max(), np.int64)
         while len(todo):
-            last, keys = (
-                np.full(len(graph.degree), -1),
-                np.empty(size, np.int64),
-            )
-            done, used = _supports(
-                graph, digits, todo, space, last, earlier, keys
-            )
+            last = np.full(len(graph.degree), -1)
+            keys = np.empty(size, np.int64)
+            scratch = space, last, earlier
+            done, used = _supports(graph, digits, todo, scratch, keys)
             found.append(keys[:used])
             todo, size = todo[done:], 4 * size
 
@@ -233,24 +210,19 @@ def supports(arcs: Arcs, place: Tensor, sources: Tensor) -> Tensor:
 def body_counts(
     arcs: Arcs, place: Tensor, sources: Tensor, key: Tensor
 ) -> Tensor:
-    """Counts the pairs that have each rule's body, from those ``sources`` that
-    have an arc with the label of its head."""
+    """See :func:`.torch_backend.body_counts`."""
     body, order = (key % place[0]).sort()
-    digits, nodes, *rules = arrays(
-        [place, sources, body, key[order] // place[0]]
-    )
+    head = key[order] // place[0]
+    digits, nodes, *rules = arrays([place, sources, body, head])
     graph, found = as_arrays(arcs), [np.zeros(len(key), np.int64)]
 
     def count(part: slice) -> None:
         counts = np.zeros_like(found[0])
-        space, owner = (
-            walk_space(graph, nodes[part]),
-            np.full(len(graph.label_ptr), -1),
-        )
+        space = walk_space(graph, nodes[part])
+        owner = np.full(len(graph.label_ptr), -1)
         _bodies(graph, digits, nodes[part], space, owner, *rules, counts)
         found.append(counts)
 
     run_in_turn(count, len(nodes), grain=16)
-    return torch.empty_like(key).index_copy_(
-        0, order, torch.from_numpy(sum(found))
-    )
+    counts = torch.from_numpy(sum(found))
+    return torch.empty_like(key).index_copy_(0, order, counts)

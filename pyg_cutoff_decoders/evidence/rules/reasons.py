@@ -40,25 +40,17 @@ def strongest(
         own = Counts(key, *(look_up(counts.key, x, key) for x in counts[1:]))
         labels = body_labels(key, place)[:, : nodes.size(1) - 1]
         columns = own.confidence, own.support, nodes[first], labels
-        rows = zip(
-            *(x[own.support > 0].tolist() for x in columns), strict=True
-        )
-        found += [Match(*row) for row in rows]
+        kept = (x[own.support > 0].tolist() for x in columns)
+        found += [Match(*row) for row in zip(*kept, strict=True)]
 
     for a, label, b in (i, 2 * r, j), (j, 2 * r + 1, i):
-        ends = shared_ends(
-            arcs, place.new_tensor([a]), label, place.new_tensor([b])
-        )
+        own, answer = place.new_tensor([[a], [b]])
+        ends = shared_ends(arcs, own, label, answer)
         back = arcs.label[arcs.group[ends.arc]]
-        figures = ends.confidence[:, 0], ends.support
-        columns = (
-            *figures,
-            back,
-            torch.stack([arcs.to[ends.arc], ends.witness], 1),
-        )
-        for confidence, support, step, (end, other) in zip(
-            *(x.tolist() for x in columns), strict=True
-        ):
+        inner = torch.stack([arcs.to[ends.arc], ends.witness], dim=1)
+        columns = ends.confidence[:, 0], ends.support, back, inner
+        rows = zip(*(x.tolist() for x in columns), strict=True)
+        for confidence, support, step, (end, other) in rows:
             if label == 2 * r:
                 path = [i, end, other, j], [step ^ 1, step, label], 1
             else:

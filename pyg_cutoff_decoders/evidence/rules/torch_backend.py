@@ -25,9 +25,8 @@ def _arcs_from(arcs: Arcs, nodes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 def _run_of(arcs: Arcs, nodes: Tensor, label: int) -> tuple[Tensor, Tensor]:
     """Returns the first and the stop of each node's arcs with ``label``."""
     runs = arcs.by_label[arcs.label_ptr[label] : arcs.label_ptr[label + 1]]
-    start, stop = (
-        look_up(arcs.node[runs], arcs.run_ptr[runs + k], nodes) for k in (0, 1)
-    )
+    bounds = arcs.run_ptr[runs], arcs.run_ptr[runs + 1]
+    start, stop = (look_up(arcs.node[runs], x, nodes) for x in bounds)
     return start, stop
 
 
@@ -44,10 +43,8 @@ def paths(
         owner, arc, label = _arcs_from(arcs, nodes[:, -1])
         nodes = torch.cat([nodes[owner], arcs.to[arc, None]], dim=1)
         simple = (nodes[:, :-1] != nodes[:, -1:]).all(dim=1)
-        nodes, body = (
-            nodes[simple],
-            (body[owner] + (label + 1) * place[length])[simple],
-        )
+        nodes = nodes[simple]
+        body = (body[owner] + (label + 1) * place[length])[simple]
         ends = arcs.outer[nodes[:, -1]] >= length
         yield nodes[ends], body[ends]
 
@@ -110,9 +107,8 @@ def shared_ends(arcs: Arcs, i: Tensor, label: int, j: Tensor) -> SharedEnds:
     """Returns the shared ends of the triples from ``i`` to ``j``."""
     n = len(arcs.degree)
     triple, arc, own = _arcs_from(arcs, i)
-    kept = (arcs.shared[arc] & 1 > 0) & (
-        (own != label) | (arcs.to[arc] != j[triple])
-    )
+    is_itself = (own == label) & (arcs.to[arc] == j[triple])
+    kept = (arcs.shared[arc] & 1 > 0) & ~is_itself
     triple, arc = triple[kept], arc[kept]
     group = arcs.group[arc]
     rule, member = expand(arcs.run_ptr[group], arcs.run_ptr[group + 1])
@@ -125,18 +121,14 @@ def shared_ends(arcs: Arcs, i: Tensor, label: int, j: Tensor) -> SharedEnds:
     fits = look_up(known, ones, other * n + j[triple[rule]]) > 0
     support = rule[fits].bincount(minlength=len(arc))
     holders = rule[torch.isin(other, node)].bincount(minlength=len(arc))
-    others = arcs.to[step].bincount(minlength=n)[j] - look_up(
-        known, ones, i * n + j
-    )
-    confidence = support[:, None] / (
-        torch.stack([holders, others[triple]], dim=1).double() + SMOOTHING
-    )
-    witness = torch.zeros_like(arc).scatter_reduce_(
-        0, rule[fits], other[fits], 'amax'
-    )
-    return SharedEnds(
-        *(x[support > 0] for x in (triple, arc, support, confidence, witness))
-    )
+    others = arcs.to[step].bincount(minlength=n)[j]
+    others -= look_up(known, ones, i * n + j)
+    totals = torch.stack([holders, others[triple]], dim=1).double()
+    confidence = support[:, None] / (totals + SMOOTHING)
+    witness = torch.zeros_like(arc)
+    witness.scatter_reduce_(0, rule[fits], other[fits], 'amax')
+    found = triple, arc, support, confidence, witness
+    return SharedEnds(*(x[support > 0] for x in found))
 
 
 def _family(
@@ -150,15 +142,12 @@ def _family(
         tied = owner[best].bincount(minlength=size)[owner] > 1
         x[:, 2 + k].scatter_reduce_(0, owner, values * (tied | ~best), 'amax')
     both = confidence.sum(dim=1)
-    x[:, 4:].index_add_(
-        0,
-        owner,
-        torch.stack([*confidence.T, both * count, both * weight], dim=1),
-    )
+    sums = torch.stack([*confidence.T, both * count, both * weight], dim=1)
+    x[:, 4:].index_add_(0, owner, sums)
     return (GAIN * x).log1p()
 
 
-def _features(
+def _columns(
     arcs: Arcs, rules: RuleTable, source: int, label: int, j: Tensor
 ) -> Tensor:
     i, n = torch.full_like(j, source), len(arcs.degree)
@@ -175,43 +164,30 @@ def _features(
         degrees.append(arcs.degree[a] - own)
         found = shared_ends(arcs, a, q, b)
         weight = arcs.run_ptr.diff()[arcs.group[found.arc]].double().rsqrt()
-        shared.append(
-            _family(
-                found.triple, found.confidence, found.support, weight, len(j)
-            )
-        )
+        figures = found.confidence, found.support, weight
+        shared.append(_family(found.triple, *figures, len(j)))
     ends = [*counts, *(x == 0 for x in counts), *degrees, joined, i == j]
     families = [torch.stack(ends, dim=1).double().log1p(), *shared]
     for nodes, body in paths(arcs, rules.place, source):
         body, end, pair = _pairs(nodes, body, n)
         weight = arcs.degree[nodes[:, 1:-1]].double().rsqrt().prod(dim=1)
         key = label * rules.place[0] + body
-        confidence = torch.stack(
-            [look_up(rules.key, rules.confidence[:, k], key) for k in order],
-            dim=1,
-        )
-        families.append(
-            _family(
-                end,
-                confidence.double(),
-                pair.bincount(),
-                pair.bincount(weight),
-                n,
-            )[j]
-        )
+        both = [look_up(rules.key, rules.confidence[:, k], key) for k in order]
+        confidence = torch.stack(both, dim=1).double()
+        sums = pair.bincount(), pair.bincount(weight)
+        families.append(_family(end, confidence, *sums, n)[j])
     return torch.cat(families, dim=1)
 
 
-def features(
-    arcs: Arcs, rules: RuleTable, head: tuple[Tensor, ...], queries: Tensor,
-    ptr: Tensor, targets: Tensor,
-) -> Tensor:  # fmt: skip
-    """Returns the features of ``targets``. The ``[2, Q]`` queries are nodes
+def columns(
+    arcs: Arcs, rules: RuleTable, queries: Tensor, ptr: Tensor, targets: Tensor
+) -> Tensor:
+    """Returns the columns of ``targets``. The ``[2, Q]`` queries are nodes
     and labels, and query ``q`` has ``targets[ptr[q]:ptr[q + 1]]``."""
-    x = targets.new_empty(len(targets), len(head[1]), dtype=torch.float64)
+    x = targets.new_empty(len(targets), rules.num_columns, dtype=torch.float64)
     for q, query in enumerate(queries.T.tolist()):
         part = slice(ptr[q], ptr[q + 1])
-        x[part] = _features(arcs, rules, query[0], query[1], targets[part])
+        x[part] = _columns(arcs, rules, query[0], query[1], targets[part])
     return x
 
 
@@ -220,11 +196,9 @@ def rows(
 ) -> Tensor:
     """Returns the ``[Q, N]`` scores of all nodes for ``[2, Q]`` queries."""
     everyone = torch.arange(len(arcs.degree), device=queries.device)
-    out = everyone.new_empty(
-        queries.size(1), len(everyone), dtype=torch.float64
-    )
+    out = everyone.new_empty(queries.size(1), len(everyone)).double()
     head = tuple(x.double() for x in head)
     for q, (source, label) in enumerate(queries.T.tolist()):
-        x = _features(arcs, rules, source, label, everyone)
+        x = _columns(arcs, rules, source, label, everyone)
         out[q] = score(x[None], queries[1, q, None] // 2, head)[0]
     return out
