@@ -273,6 +273,15 @@ def rules(p):
 
 
 @use
+def the_spectrum(p):
+    # The result is where the graph is.
+    graph = p.edges.to(p.device)
+    decoder, z = package.spectral_embedding(graph, 6, val_edge_index=p.val)
+    yield decoder(z, p.test)
+    yield from rankings(p, decoder, z)
+
+
+@use
 def the_manuals_upgrade_of_kge_fb15k_237(p):
     model = DistMult(N, 2, F).to(p.device)
     train, val, test = (

@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from pyg_cutoff_decoders import EdgeSet
-from pyg_cutoff_decoders.kernels import events as at
-from pyg_cutoff_decoders.ops.history import RATES, Timeline
-from pyg_cutoff_decoders.terms.head import Head
-from pyg_cutoff_decoders.terms.history.features import FEATURES, recipe
+from pyg_cutoff_decoders.evidence.head import Head
+from pyg_cutoff_decoders.evidence.history import arrays as at
+from pyg_cutoff_decoders.evidence.history.columns import COLUMNS, recipe
+from pyg_cutoff_decoders.evidence.history.layout import RATES, Timeline
 
 
 def stream(size=12, count=150, directed=True):
@@ -32,7 +32,7 @@ def records(line, source, time, backend, **changes):
     whole = recipe(False, torch.float64)._replace(
         column=columns, gain=torch.ones(at.RECORD).double(), **changes
     )
-    queries = line.queries(source, time, False)
+    queries = line.moments(source, time, False)
     nodes = torch.arange(line.num_nodes)[None]
     found = line.rows(whole, queries, nodes, backend).expm1()
     return found.view(len(source), -1, 9, at.LANES), queries
@@ -49,7 +49,7 @@ def test_the_kernel_equals_its_twin(graph):
         'depth': torch.tensor([9, 4, 3]),
     }
     rng = torch.Generator().manual_seed(0)
-    shapes = [(), (len(FEATURES),), (len(FEATURES), 32), (1, 32), (32,)]
+    shapes = [(), (len(COLUMNS),), (len(COLUMNS), 32), (1, 32), (32,)]
     head = Head(*(torch.randn(x, generator=rng).double() for x in shapes))
     found = []
     for backend in 'torch', 'numba':

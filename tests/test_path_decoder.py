@@ -27,8 +27,9 @@ from pyg_cutoff_decoders import (
     sampled_loss,
     top_links,
 )
-from pyg_cutoff_decoders.ops import paths, ranks
-from pyg_cutoff_decoders.terms.paths.term import HEURISTICS
+from pyg_cutoff_decoders.evidence.paths import layout
+from pyg_cutoff_decoders.evidence.paths.evidence import HEURISTICS
+from pyg_cutoff_decoders.ops import ranks
 
 
 class Outside(FactorDecoder):
@@ -94,7 +95,7 @@ TERMS = [
 
 @pytest.mark.parametrize('term, kind', TERMS)
 def test_every_function_sees_the_whole_logit(term, kind, target, monkeypatch):
-    monkeypatch.setattr(paths, '_ROOM', 300)
+    monkeypatch.setattr(layout, '_ROOM', 300)
     p = with_term(term, kind, target[1])
     close(p.decoder.forward_all(p.z, False), p.logits, torch.float64)
     listed = p.decoder(
@@ -138,10 +139,15 @@ def test_no_function_drops_the_term(term):
         lambda: package.reconstruction_report(p.decoder, p.z, p.edge_index),
         lambda: package.sample_edges(p.decoder, p.z),
         lambda: package.GraphiteDecoder(F, decoder=p.decoder),
-        lambda: PathDecoder(p.edge_index, 40, p.decoder),
     ):
         with pytest.raises(TypeError, match='decoder.decoder'):
             call()
+
+
+def test_a_wrapper_does_not_drop_the_term_of_a_user():
+    p = with_term('outside', 'plain', 'cpu')
+    with pytest.raises(TypeError, match='decoder.decoder'):
+        PathDecoder(p.edge_index, 40, p.decoder, directed=False)
 
 
 @pytest.mark.parametrize(
@@ -185,9 +191,9 @@ def test_a_training_edge_looks_like_a_held_out_one(split, alone):
 
 def test_the_fit_is_near_the_best_heuristic_and_balanced(split, alone):
     train, _, test = split
-    rivals = [PathDecoder(train, 300, heuristic=x) for x in HEURISTICS]
+    simple = [PathDecoder(train, 300, heuristic=x) for x in HEURISTICS]
     ours, *theirs = (
-        evaluate_links(x, None, test).mrr for x in [alone, *rivals]
+        evaluate_links(x, None, test).mrr for x in [alone, *simple]
     )
     # On a geometric graph Jaccard's index is nearly the best that can be done.
     assert ours > sorted(theirs)[-2] and ours > max(theirs) - 0.03
@@ -340,6 +346,7 @@ def test_bad_input(split, alone):
     assert decoder.mix == pytest.approx(0.3)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != 'linux', reason='reads Linux counters')
 def test_a_star_takes_linear_memory():
     out = run_python("""

@@ -11,11 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pyg_cutoff_decoders import EdgeSet, PathDecoder
-from pyg_cutoff_decoders.kernels import walks
-from pyg_cutoff_decoders.kernels.torch_backend.paths import head_logits
-from pyg_cutoff_decoders.ops import paths
-from pyg_cutoff_decoders.ops.paths import PathGraph
-from pyg_cutoff_decoders.terms.paths.features import FEATURES, lane_weights
+from pyg_cutoff_decoders.evidence.paths import arrays as walks
+from pyg_cutoff_decoders.evidence.paths import layout
+from pyg_cutoff_decoders.evidence.paths.columns import COUNTS, lane_weights
+from pyg_cutoff_decoders.evidence.paths.layout import PathGraph
+from pyg_cutoff_decoders.evidence.paths.torch_backend import head_logits
 
 KINDS = ['undirected', 'directed', 'bipartite']
 
@@ -40,7 +40,7 @@ def brute_force(graph, index, i, j):
     plain = nx.Graph(list(arcs))
     plain.add_nodes_from([i, j])
     out, used = [0.0] * walks.FIELDS, [0, 0]
-    for powers, ways in FEATURES[graph.kind].lanes:
+    for powers, ways in COUNTS[graph.kind].lanes:
         inner = len(powers)
         for path in nx.all_simple_paths(plain, i, j, 3) if i != j else []:
             steps = zip(ways, itertools.pairwise(path), strict=False)
@@ -74,12 +74,12 @@ def everything(graph):
 @given(n=st.integers(1, 9), density=st.floats(0, 1), seed=st.integers(0, 99))
 def test_records_against_brute_force(kind, backend, n, density, seed):
     index, size, directed = random_graph(kind, n, density, seed)
-    graph = PathGraph.of(EdgeSet(index, size), directed)
+    graph = PathGraph.of(EdgeSet(index, size, directed=directed))
     pairs = everything(graph)
     expected = [brute_force(graph, index, *pair) for pair in pairs.T.tolist()]
-    weights = lane_weights(graph.levels, FEATURES[graph.kind].lanes)
+    weights = lane_weights(graph.levels, COUNTS[graph.kind].lanes)
     found = graph.records(pairs, weights, backend)
-    if not directed:  # No feature reads these.
+    if not directed:  # No column reads these.
         found[:, [walks.SOURCE_IN, walks.TARGET_OUT]] = 0
     close(found, torch.tensor(expected, dtype=torch.float64), torch.float64)
 
@@ -91,14 +91,15 @@ def test_rows_and_heads_against_the_twin(
     kind, back, backend, threads, monkeypatch
 ):
     threads(3)
-    monkeypatch.setattr(paths, '_ROOM', 20_000)
+    monkeypatch.setattr(layout, '_ROOM', 20_000)
     index, size, directed = random_graph(kind, 250, 0.01)
     hub = torch.stack([torch.full([120], 7), torch.arange(120)])
-    graph = PathGraph.of(EdgeSet(torch.cat([index, hub], 1), size), directed)
-    spec, pairs = FEATURES[graph.kind], everything(graph)
+    index = torch.cat([index, hub], dim=1)
+    graph = PathGraph.of(EdgeSet(index, size, directed=directed))
+    spec, pairs = COUNTS[graph.kind], everything(graph)
     weights = lane_weights(graph.levels, spec.lanes)
-    layers = torch.randn(5, len(spec.terms) + 1), torch.randn(4)
-    head = walks.Head(*spec.table(pairs), *(x.double() for x in layers))
+    layers = torch.randn(5, len(spec.columns) + 1), torch.randn(4)
+    head = walks.PathHead(*spec.table(), *(x.double() for x in layers))
     records = graph.records(pairs, weights, 'torch')
     expected = head_logits(records, head), records[:, walks.JOINED] > 0
     close(graph.listed(pairs, weights, head, backend), expected, torch.float64)

@@ -1,4 +1,4 @@
-"""The rule term against an enumeration in plain Python, and its budget."""
+"""The rules against an enumeration in plain Python, and its budget."""
 
 from collections import Counter, defaultdict
 
@@ -6,17 +6,13 @@ import pytest
 import torch
 
 from pyg_cutoff_decoders import EdgeSet
-from pyg_cutoff_decoders.kernels.rules import num_features
-from pyg_cutoff_decoders.ops import rules as ops
-from pyg_cutoff_decoders.ops.rules import TypedGraph
-from pyg_cutoff_decoders.terms.head import Head
-from pyg_cutoff_decoders.terms.rules import counts as counting
-from pyg_cutoff_decoders.terms.rules.counts import (
-    body_labels,
-    count_rules,
-    rule_table,
-)
-from pyg_cutoff_decoders.terms.rules.term import RuleTerm
+from pyg_cutoff_decoders.decoders.scores import Query
+from pyg_cutoff_decoders.evidence.head import Head
+from pyg_cutoff_decoders.evidence.rules import counts as counting
+from pyg_cutoff_decoders.evidence.rules import layout
+from pyg_cutoff_decoders.evidence.rules.counts import body_labels, count_rules
+from pyg_cutoff_decoders.evidence.rules.evidence import Rules
+from pyg_cutoff_decoders.evidence.rules.layout import TypedGraph
 
 BACKENDS = 'numba', 'torch'
 
@@ -65,18 +61,26 @@ def as_dict(counts, place):
     }
 
 
-def random_term(graph):
-    rng = torch.Generator().manual_seed(0)
-    head = Head.from_linear(
-        torch.zeros(num_features(len(graph.limits) + 1)), 3
-    )
-    head = Head(*(torch.randn(x.shape, generator=rng) / 5 for x in head))
+def as_graph(triples, nodes):
+    return EdgeSet(triples[:2], nodes, edge_type=triples[2], directed=True)
+
+
+def rules_of(triples, nodes=14, **options):
+    graph = as_graph(triples, nodes)
     turned = torch.tensor([0, 1, 0])
-    return RuleTerm(
-        graph,
-        rule_table(count_rules(graph, 'numba')[0], graph.place, turned),
-        head,
-    )
+    return Rules(graph, 'numba', num_relations=3, turned=turned, **options)
+
+
+def random_head(rules):
+    rng = torch.Generator().manual_seed(0)
+    head = Head.from_linear([0.0] * len(rules.names), 32, 3)
+    return Head(*(torch.randn(x.shape, generator=rng) / 5 for x in head))
+
+
+def columns(rules, triples, backend):
+    query = Query(triples[0], edge_type=triples[2])
+    rules = rules.replace(backend=backend)
+    return rules.columns(query, triples[1, :, None])[:, 0]
 
 
 def all_triples(nodes=14):
@@ -92,7 +96,7 @@ def test_counts_equal_an_enumeration(backend, length):
     graph = TypedGraph(triples, 14, 3, None, length)
     expected = enumerate_rules(triples, length)
     assert expected
-    assert as_dict(count_rules(graph, backend)[0], graph.place) == expected
+    assert as_dict(count_rules(graph, backend), graph.place) == expected
 
 
 def test_counting_in_chunks_changes_nothing(monkeypatch):
@@ -100,59 +104,56 @@ def test_counting_in_chunks_changes_nothing(monkeypatch):
     graph = TypedGraph(triples, 14, 3, None, 3)
     monkeypatch.setattr(counting, '_CHUNK', 100)
     assert as_dict(
-        count_rules(graph, 'numba')[0], graph.place
+        count_rules(graph, 'numba'), graph.place
     ) == enumerate_rules(triples, 3)
 
 
 def test_the_weakest_rules_give_way(monkeypatch):
     graph = TypedGraph(random_triples(0), 14, 3, None, 2)
-    every = count_rules(graph, 'numba')[0]
+    every = count_rules(graph, 'numba')
     monkeypatch.setattr(counting, 'MAX_RULES', len(every.key) - 1)
-    assert count_rules(graph, 'numba')[0].key.equal(
-        every.key[every.support > 2]
-    )
+    assert count_rules(graph, 'numba').key.equal(every.key[every.support > 2])
 
 
 @pytest.mark.parametrize('tight', [False, True])
 def test_kernels_equal_the_twin_from_either_end(monkeypatch, tight):
     if tight:
-        monkeypatch.setattr(ops, 'MAX_WALKS', 260)
-        monkeypatch.setattr(ops, 'MAX_SHARED', 20)
+        monkeypatch.setattr(layout, 'MAX_WALKS', 260)
+        monkeypatch.setattr(layout, 'MAX_SHARED', 20)
     limits = torch.tensor([9, 8, 7] if tight else [99] * 3)
-    graph = TypedGraph(random_triples(1), 14, 3, limits)
+    rules = rules_of(random_triples(1), limits=limits)
+    graph = rules.layout
     for flags in graph.arcs.inner, graph.arcs.outer, graph.arcs.shared:
         assert (len(flags.unique()) > 1) == tight
-    counts = [count_rules(graph, backend)[0] for backend in BACKENDS]
+    counts = [count_rules(graph, backend) for backend in BACKENDS]
     assert all(a.equal(b) for a, b in zip(*counts, strict=True))
 
-    term, triples = random_term(graph), all_triples()
-    expected = term.features(triples, 'torch')
+    triples = all_triples()
+    expected = columns(rules, triples, 'torch')
     assert expected.dtype == torch.float64 and expected.any(dim=0).sum() >= 48
     close = {'rtol': 1e-5, 'atol': 1e-5, 'check_dtype': False}
-    torch.testing.assert_close(
-        term.features(triples, 'numba'), expected, **close
-    )
-    scores = term.scores(triples, 'torch').view(14, 14, 3)
-    nodes, labels = torch.cartesian_prod(torch.arange(14), torch.arange(6)).T
+    found = columns(rules, triples, 'numba')
+    torch.testing.assert_close(found, expected, **close)
+    head = random_head(rules)
+    scores = head.score(expected[:, None], triples[2], 'torch').view(14, 14, 3)
+    nodes, types = torch.cartesian_prod(torch.arange(14), torch.arange(3)).T
     for backend in BACKENDS:
-        rows = term.rows(nodes, labels, backend).view(14, 3, 2, 14)
-        torch.testing.assert_close(
-            rows[:, :, 0].permute(0, 2, 1), scores, **close
-        )
-        torch.testing.assert_close(
-            rows[:, :, 1].permute(2, 0, 1), scores, **close
-        )
+        for reverse, order in (False, (0, 2, 1)), (True, (2, 0, 1)):
+            query = Query(nodes, reverse, types)
+            rows = rules.replace(backend=backend).rows(query, head, None)
+            found = rows.view(14, 3, 14).permute(order)
+            torch.testing.assert_close(found, scores, **close)
 
 
 def test_nodes_that_no_rule_reaches_are_scored_by_their_degree():
-    graph = TypedGraph(random_triples(2, 150, count=170), 150, 3, None, 2)
-    term, nodes = random_term(graph), torch.arange(6)
-    torch.testing.assert_close(
-        term.rows(nodes, nodes, 'numba'),
-        term.rows(nodes, nodes, 'torch').float(),
-        rtol=1e-5,
-        atol=1e-5,
-    )
+    rules = rules_of(random_triples(2, 150, count=170), 150, max_length=2)
+    nodes = torch.arange(6)
+    for reverse in False, True:
+        args = Query(nodes, reverse, nodes // 2), random_head(rules), None
+        twin = rules.replace(backend='torch').rows(*args).float()
+        torch.testing.assert_close(
+            rules.rows(*args), twin, rtol=1e-5, atol=1e-5
+        )
 
 
 def test_shared_ends_by_hand():
@@ -160,12 +161,9 @@ def test_shared_ends_by_hand():
     triples = torch.tensor(
         [[0, 1, 2, 3, 1, 2, 3], [4, 4, 4, 4, 5, 5, 6], [0, 0, 0, 0, 2, 2, 2]]
     )
-    term = random_term(TypedGraph(triples, 7, 3, None, 1))
-    x = (
-        term.features(torch.tensor([[0], [5], [2]]), 'numba')
-        .view(-1, 8)
-        .expm1()
-    )
+    rules = rules_of(triples, 7, max_length=1)
+    asked = torch.tensor([[0], [5], [2]])
+    x = columns(rules, asked, 'numba').view(-1, 8).expm1()
     assert x[0].round().tolist() == [0, 2, 1, 0, 1, 2, 0, 0]
     torch.testing.assert_close(x[1, :2], 100 * torch.tensor([2 / 8, 2 / 7]))
     assert not x[2:].any()
@@ -173,15 +171,13 @@ def test_shared_ends_by_hand():
 
 def test_a_triple_is_no_evidence_for_itself():
     triples = random_triples(3).unique(dim=1)
-    term = random_term(TypedGraph(triples, 14, 3, None, 3))
-    own = term.features(triples, 'numba').view(triples.size(1), -1, 8)
+    rules = rules_of(triples, max_length=3)
+    own = columns(rules, triples, 'numba')
     for k in range(triples.size(1)):
         rest = triples[:, torch.arange(triples.size(1)) != k]
-        without = term._replace(
-            graph=TypedGraph(rest, 14, 3, term.graph.limits)
-        )
-        x = without.features(triples[:, k, None], 'numba').view(-1, 8)
-        torch.testing.assert_close(own[k], x)
+        without = rules.on(as_graph(rest, 14))
+        x = columns(without, triples[:, k, None], 'numba')
+        torch.testing.assert_close(own[k], x[0])
 
 
 def test_a_hub_cannot_break_the_budget():
@@ -193,7 +189,7 @@ def test_a_hub_cannot_break_the_budget():
     # No path passes through the hub, and the other nodes keep their long ones.
     assert graph.arcs.inner[0] == 1 and graph.arcs.inner[1:].min() == 6
     assert graph.arcs.reach[1:].max() < 200
-    assert graph.arcs.reach[0] <= ops.MAX_WALKS
+    assert graph.arcs.reach[0] <= layout.MAX_WALKS
 
 
 def test_twins_are_one_link():
