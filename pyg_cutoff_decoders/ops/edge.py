@@ -89,27 +89,16 @@ class _EdgeScores(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         left, right, index, values, p, *parts = ctx.saved_tensors
-        (weight, cone, bias), (backend, ready) = (
-            parts or ctx.copies,
-            ctx.options,
-        )
+        weight, cone, bias = parts or ctx.copies
+        backend, ready = ctx.options
         ready = ready and is_plain(grad)
         if torch.is_grad_enabled() or (not ready and is_transformed(grad)):
             inputs = left, right, weight, cone, bias
             grads = _through_twin(grad, inputs, index, values, p is not None)
         else:
-            grads = (_backward if ready else _backward_op)(
-                grad,
-                left,
-                right,
-                weight,
-                cone,
-                index,
-                bias,
-                values,
-                p,
-                backend,
-            )
+            backward = _backward if ready else _backward_op
+            args = grad, left, right, weight, cone, index, bias, values, p
+            grads = backward(*args, backend)
         return *grads, None, None, None, None, None
 
 

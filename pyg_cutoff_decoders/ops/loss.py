@@ -38,14 +38,13 @@ class _PairSums(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, left: Tensor, right: Tensor, *rest: Any) -> Tensor:
         space, pairs, need_grad, square, (backend, group, progress) = rest
-        out = run_kernel(
-            backend, left, 'loss',
-            lambda kernels: kernels.row_sums(
-                left, right, pairs,
-                bands(pairs, left.size(1), progress=progress, group=group),
-                need_grad, square,
-            ),
-        )  # fmt: skip
+
+        def work(kernels: Any) -> Any:
+            rows = bands(pairs, left.size(1), progress=progress, group=group)
+            args = left, right, pairs, rows
+            return kernels.row_sums(*args, need_grad, square)
+
+        out = run_kernel(backend, left, 'loss', work)
         if group is not None:
             out = sum_over_ranks(out, group)
         ctx.save_for_backward(*(x.to(left.dtype) for x in out[1:]))
@@ -79,9 +78,9 @@ def pair_sums(
 
 
 class Contest(NamedTuple):
-    """Links, in order of row, and the rivals of each row."""
+    """Links, in order of row, and the negatives of each row."""
 
-    rivals: Pairs
+    negatives: Pairs
     owner: Tensor
     #: Where each row's links begin. On the host, which cuts the rows.
     ptr: np.ndarray
@@ -92,7 +91,7 @@ class _Softmax(torch.autograd.Function):
     def forward(
         ctx: Any, left: Tensor, right: Tensor, anchor: Tensor, *rest: Any
     ) -> Tensor:
-        (rivals, owner, ptr), need_grad, sweep = rest
+        (negatives, owner, ptr), need_grad, sweep = rest
 
         def weigh(rows: slice, sums: Tensor) -> Tensor:
             links = slice(ptr[rows.start], ptr[rows.stop])
@@ -100,13 +99,12 @@ class _Softmax(torch.autograd.Function):
             lost = (sums[row] - anchor[links]).sigmoid_()
             return torch.zeros_like(sums).index_add_(0, row, lost)
 
-        sums, *grads = run_kernel(
-            sweep.backend, left, 'loss',
-            lambda kernels: kernels.log_sum_exp(
-                left, right, rivals, bands(rivals, left.size(1), least=512),
-                weigh if need_grad else None,
-            ),
-        )  # fmt: skip
+        def work(kernels: Any) -> Any:
+            rows = bands(negatives, left.size(1), least=512)
+            args = left, right, negatives, rows
+            return kernels.log_sum_exp(*args, weigh if need_grad else None)
+
+        sums, *grads = run_kernel(sweep.backend, left, 'loss', work)
         gap = sums[owner] - anchor
         ctx.save_for_backward(*grads, -gap.sigmoid())
         return softplus(gap).sum()
@@ -120,7 +118,7 @@ class _Softmax(torch.autograd.Function):
 def softmax_sum(
     left: Tensor, right: Tensor, anchor: Tensor, contest: Contest, sweep: Sweep
 ) -> Tensor:
-    """Returns the sum over links of ``softplus(logsumexp(rivals) -
+    """Returns the sum over links of ``softplus(logsumexp(negatives) -
     anchor)``."""
     options = contest, _needs_grad(left, right), sweep
     return _Softmax.apply(left, right, anchor.double(), *options)

@@ -186,7 +186,9 @@ class Scan:
         """Yields runs of rows, with their ``k`` best logits above ``floor``,
         and the columns of those."""
         for part, rows in self.runs(max_rows=ROOM // (k + 16)):
-            yield part, *self.columns.run('top', rows, k, _each(rows, floor))
+            floors = _each(rows, floor)
+            logits, found = self.columns.run('top', rows, k, floors)
+            yield part, logits, found
 
 
 def _each(rows: Rows, threshold: Tensor | float) -> Tensor:
