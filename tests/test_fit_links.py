@@ -15,7 +15,13 @@ from pyg_cutoff_decoders import EdgeSet, LinkPredictor, fit_links
 from pyg_cutoff_decoders.edges import keys
 from pyg_cutoff_decoders.evidence.neighbours.scaling import FeatureMap
 from pyg_cutoff_decoders.evidence.paths.layout import PathGraph
-from pyg_cutoff_decoders.predictor import clock, features, reading, training
+from pyg_cutoff_decoders.predictor import (
+    clock,
+    features,
+    plan,
+    reading,
+    training,
+)
 
 
 def communities(count=10, size=20, density=0.1):
@@ -250,6 +256,16 @@ def test_no_limit_gives_the_fullest_plan():
     graph = nx.karate_club_graph()
     endless = fit_links(graph, time_limit=float('inf'))
     assert answers(endless) == answers(fit_links(graph, time_limit=1e9))
+
+
+def test_a_short_limit_plans_less_on_many_triples():
+    index = torch.randint(20_000, (2, 300_000))
+    graph = EdgeSet(index, edge_type=index[0] % 50, directed=True)
+    short, long = (
+        plan.make_plan(graph, len(graph), False, False, x) for x in (5, 600)
+    )
+    for name in 'folds', 'lists', 'walks', 'reported':
+        assert getattr(short, name) < getattr(long, name)
 
 
 def check_that_it_works(predictor, folder):

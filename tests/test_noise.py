@@ -44,7 +44,8 @@ KNOWS = 'u', 'knows', 'u'
 PAIRS = "'is_undirected=True'"
 TWINS = "'rev_edge_types'"
 MERGE = 'merge repeated edges'
-FIT = {'time_limit': 0}
+# A smaller limit validates on so few links that luck can pass the bound.
+FIT = {'time_limit': 6}
 
 
 class Case(NamedTuple):

@@ -72,7 +72,8 @@ def matrix_entries(
     indices, their values and the shape. Anything else gives ``None``."""
     if isinstance(matrix, SparseTensor):
         row, column, values = matrix.coo()
-        index, shape = torch.stack([row, column]), matrix.sparse_sizes()
+        index = torch.stack([row, column])
+        shape = matrix.sparse_sizes()
     elif isinstance(matrix, Tensor) and matrix.layout != torch.strided:
         # Coalescing would add the values of a repeated edge together.
         coo = matrix.detach().to_sparse_coo()

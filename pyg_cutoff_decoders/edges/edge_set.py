@@ -211,7 +211,8 @@ class EdgeSet:
             raise ValueError(
                 f"'fraction' must lie between 0 and 1 (got {fraction})"
             )
-        graph, seed = self.owned('edge_index'), check_count(seed, 'seed', 0)
+        seed = check_count(seed, 'seed', 0)
+        graph = self.owned('edge_index')
         if graph.time is None:
             owner, count = graph.link_ids()
         else:
@@ -243,7 +244,8 @@ class EdgeSet:
         if self.edge_type is None or self.directed is False:
             keys = self.row_keys(self.is_undirected(), typed=True)
         else:
-            (i, j), (n, m) = self.edge_index, self.shape
+            i, j = self.edge_index
+            n, m = self.shape
             triples = i, j + n * bool(self.bipartite), self.edge_type
             keys = twin_keys(torch.stack(triples), n + m)
         if (keys[1:] >= keys[:-1]).all():
@@ -280,7 +282,8 @@ class EdgeSet:
         :meta private:
         """
         schema, i, j = self._sized_schema().after(like._sized_schema(), name)
-        index, types = self.edge_index.cpu(), self.edge_type
+        index = self.edge_index.cpu()
+        types = self.edge_type
         if self.relations is not None and types is not None:
             wanted = [like.schema.full_relation(x) for x in self.relations]
             names, ids = extend(like.relation_names(), wanted, f"'{name}'")
@@ -484,7 +487,8 @@ class EdgeSet:
 
         :meta private:
         """
-        (i, j), (n, m) = self.edge_index, self.shape
+        i, j = self.edge_index
+        n, m = self.shape
         if undirected and not self.bipartite:
             i, j = torch.minimum(i, j), torch.maximum(i, j)
         if typed and self.edge_type is not None:
@@ -502,7 +506,8 @@ class EdgeSet:
         reverse = reverse and not undirected
 
         def build() -> Tensor:
-            (i, j), (n, m) = self.edge_index, self.shape
+            i, j = self.edge_index
+            n, m = self.shape
             if undirected:
                 return union(encode(i, j, m), encode(j, i, n))
             keys = encode(j, i, n) if reverse else encode(i, j, m)

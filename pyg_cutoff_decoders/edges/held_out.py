@@ -191,7 +191,8 @@ def _check_events(
     links: EdgeSet, name: str, seen: Seen, kind: LinkKind
 ) -> None:
     """Raises if a model would score events from those very events."""
-    graph, fit = seen.graph, seen.fit
+    graph = seen.graph
+    fit = seen.fit
     assert graph is not None
     if links.time is None:
         if fit is not None and (count := int(fit.is_later().sum())):
@@ -211,9 +212,8 @@ def _check_events(
         recent = graph.select(graph.time >= links.time.min())
         assert recent.time is not None
         shaped = links.replace(stated_size=graph.shape)
-        keys = [
-            x.row_keys(kind.undirected, kind.typed) for x in (shaped, recent)
-        ]
+        both = shaped, recent
+        keys = [x.row_keys(kind.undirected, kind.typed) for x in both]
         pair = torch.cat(keys).unique(return_inverse=True)[1]
         times = torch.cat([links.time, recent.time])
         event = encode(pair, times.unique(return_inverse=True)[1], len(times))
@@ -256,7 +256,5 @@ def _check_reverses(
             new |= counts[owner] > 1
     if (old | new).all():
         where = 'the edges that the model has seen in reverse'
-        remedy = (
-            f"{_SPLIT_IN_PAIRS}, and reverse edge types with 'rev_edge_types'"
-        )
-        _refuse(links, old, name, where, remedy)
+        twins = "and reverse edge types with 'rev_edge_types'"
+        _refuse(links, old, name, where, f'{_SPLIT_IN_PAIRS}, {twins}')

@@ -81,9 +81,8 @@ def read_labels(labels: Any, size: int, name: str) -> Labels:
             f'{len(found)})'
         )
     if len(found.positions) != size:
-        twice = next(
-            x for k, x in enumerate(found) if found.positions[_key(x)] != k
-        )
+        last = found.positions
+        twice = next(x for k, x in enumerate(found) if last[_key(x)] != k)
         raise ValueError(f"'{name}' must be distinct (got {twice!r} twice)")
     return found
 
@@ -166,7 +165,8 @@ def refuse_lookalikes(labels: Labels, name: str) -> None:
 def extend(names: Names, wanted: Names, name: str) -> tuple[Names, Tensor]:
     """Returns ``names`` followed by the new ones among the distinct labels
     ``wanted``, and the index of each of those."""
-    found, size = locate(names, wanted), len(names)
+    found = locate(names, wanted)
+    size = len(names)
     at = (found < 0).nonzero()[:, 0]
     if len(at) == 0:
         return names, found

@@ -24,7 +24,7 @@ class Negatives(NamedTuple):
 def read_negatives(negatives: Any, held: HeldOut, reader: Reader) -> Negatives:
     """Returns the negatives of the ``held`` links. Those that belong to a
     skipped link are dropped with it."""
-    links, kept = held.links, held.kept
+    links, kept, _ = held
     if (own := _of_each_link(negatives, len(kept), kept.device)) is not None:
         index, owner = own
         index = index[:, kept[owner]]

@@ -147,7 +147,8 @@ def typed_pairs(
     pairs: dict[Any, Tensor], relations: list[Any], ranges: dict[str, range]
 ) -> Fields:
     """Joins the ``pairs`` of each edge type, in one range of nodes."""
-    indices, types = [], []
+    indices = []
+    types = []
     for kind, index in pairs.items():
         starts = [[ranges[end].start] for end in kind[::2]]
         indices.append(index + index.new_tensor(starts))

@@ -115,9 +115,8 @@ class Reader:
         else:
             # A batch may have every node, in another order.
             fits = all((x < len(x)).all() for x in ids)
-            local = self.own.shape == sizes and (
-                self.own.node_ids is not None or not fits
-            )
+            is_whole = fits and self.own.node_ids is None
+            local = self.own.shape == sizes and not is_whole
         if local:
             return edges
         whole = Schema() if self.own is None else self.own.schema
@@ -126,9 +125,11 @@ class Reader:
         index = torch.stack([x.to(end.device)[end] for x, end in ends])
         if not edges.node_types:
             whole = Schema()
-        fields = {'node_types': whole.node_types, 'node_ids': None}
         return edges.replace(
-            edge_index=index, stated_size=whole.stated_size, **fields
+            edge_index=index,
+            stated_size=whole.stated_size,
+            node_types=whole.node_types,
+            node_ids=None,
         )
 
     def _narrow(self, edges: EdgeSet, name: str) -> EdgeSet:
@@ -140,7 +141,8 @@ class Reader:
         if self._sample is not None:
             edges = to_local(edges, self._sample, name)
         if self.relation is not None and edges.edge_type is not None:
-            mine, whole = edges.edge_type == self.relation, edges
+            whole = edges
+            mine = edges.edge_type == self.relation
             edges = whole.remember(
                 ('relation', self.relation),
                 (),
@@ -193,7 +195,8 @@ def are_edges(
 ) -> Tensor:
     """Returns which ``links`` are edges of ``graph``. If they are ``typed``,
     a link is one only as the same ordered triple."""
-    (i, j), (n, m) = links.edge_index.to(graph.edge_index.device), graph.shape
+    i, j = links.edge_index.to(graph.edge_index.device)
+    n, m = graph.shape
     inside = (i < n) & (j < m)
     if typed and links.edge_type is not None and graph.edge_type is not None:
         keys = graph.remember(

@@ -21,7 +21,8 @@ from ..inputs.embeddings import Embedding
 
 # New links reach all embeddings up to this many links times channels, and
 # also once their ends are more than this share of the graph's links.
-_CHEAP, _FEW = 2**22, 0.02
+_CHEAP = 2**22
+_FEW = 0.02
 
 
 def _grown(x: Tensor, old: EdgeSet, new: EdgeSet) -> Tensor:

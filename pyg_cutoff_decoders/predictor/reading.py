@@ -181,9 +181,8 @@ def read_links(
 
 
 def _check_indices(edges: EdgeSet, graph: EdgeSet, name: str) -> None:
-    if graph.node_types is None and any(
-        are_ambiguous(graph.names(end)) for end in (0, 1)
-    ):
+    sides = graph.names(0), graph.names(1)
+    if graph.node_types is None and any(map(are_ambiguous, sides)):
         columns = [(graph.columns or {}).get(x, x) for x in ROLES[:2]]
         raise ValueError(
             f"'{name}' holds bare integers, and the graph's integer labels "

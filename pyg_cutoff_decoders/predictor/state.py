@@ -123,10 +123,8 @@ class State:
             return graph.replace(edge_index=index[graph.edge_index], **fields)
 
         model = self.model.map(lambda x: x.renumbered(moved(x.graph), index))
-        state = replace(
-            self, graph=moved(self.graph), known=moved(self.known), model=model
-        )
-        return state, moved(links)
+        state = replace(self, graph=moved(self.graph), known=moved(self.known))
+        return replace(state, model=model), moved(links)
 
     def with_room_for(self, links: EdgeSet) -> tuple['State', EdgeSet]:
         """Checks new ``links``, which state all nodes. Returns them and the
