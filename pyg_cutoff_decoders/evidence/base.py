@@ -69,8 +69,8 @@ class Evidence:
 
     def near(self, query: Query, count: int, is_known: Known) -> list[Tensor]:
         """Returns lists of the candidates that it finds likely, best first.
-        Each is ``[Q, count]`` at most, and padded with -1. By default they
-        come from whole rows under the :attr:`first_head`."""
+        Each has about ``count`` for each query, and is padded with -1. By
+        default they come from whole rows under the :attr:`first_head`."""
         live = ~is_known(query, None)
         rows = self.rows(query, self.first_head, live).float()
         best = rows.masked_fill_(~live, -torch.inf).topk(

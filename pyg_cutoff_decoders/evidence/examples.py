@@ -34,6 +34,8 @@ class Lists(NamedTuple):
     log_count: Tensor
     #: How many queries each list's negatives stand for, if that matters.
     weight: Tensor | None = None
+    #: Which candidates a ranking would score, if not all.
+    is_near: Tensor | None = None
 
     @staticmethod
     def around(
@@ -62,6 +64,7 @@ class Sample(NamedTuple):
     log_count: Tensor  # [Q, C]
     relation: Tensor | None = None
     weight: Tensor | None = None
+    is_near: Tensor | None = None
 
     def select(self, rows: Tensor | slice) -> 'Sample':
         if isinstance(rows, slice):
@@ -93,15 +96,12 @@ class Sample(NamedTuple):
                 stop += len(found)
         if out is None:
             return Sample(*torch.empty(2, 0, 0, device='cpu'))
-        parts = ((x.log_count, x.query.edge_type, x.weight) for x in lists)
-        log_count, relation, weight = (
-            None if x[0] is None else torch.cat(x)
+        parts = ((x.log_count, x.query.edge_type, *x[4:]) for x in lists)
+        log_count, *rest = (
+            x[0] if x[0] is None else torch.cat(x)
             for x in zip(*parts, strict=True)
         )
-        assert log_count is not None
-        return Sample(
-            out.view(*log_count.shape, -1), log_count, relation, weight
-        )
+        return Sample(out.view(*log_count.shape, -1), log_count, *rest)
 
 
 def shuffled(links: EdgeSet, typed: bool) -> EdgeSet:

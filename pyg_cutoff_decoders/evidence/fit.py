@@ -58,19 +58,27 @@ def logistic_loss(odds: float = 1.0) -> Loss:
 
 
 def joint_loss(logits: Tensor, lists: Sample) -> Tensor:
-    """Returns the loss of lists that start with :obj:`ANSWERS` true links. A
-    softmax sets each against the negatives of its list. A logistic loss makes
-    the logits log odds, which compare across queries."""
-    assert lists.weight is not None
+    """Returns the loss of lists that start with :obj:`ANSWERS` true links.
+
+    A logistic loss makes the logits log odds, which compare across queries. A
+    softmax ranks the near links against the near negatives. It leaves out the
+    others, as the log of so few draws would understate them.
+    """
+    assert lists.weight is not None and lists.is_near is not None
+    sign = torch.ones_like(logits[0].detach())
+    sign[:ANSWERS] = -1
+    count = lists.log_count.exp()
+    weight = lists.weight[:, None]
+    weight = count * weight.where(sign > 0, weight.sign())
+    logistic = (F.softplus((logits * sign).clamp(min=-30)) * weight).sum()
+
     sizes = [ANSWERS, logits.size(1) - ANSWERS]
     links, others = logits.split(sizes, dim=1)
-    is_link, count = lists.log_count.exp().split(sizes, dim=1)
-    others = others.clamp(-30, 30)
-    log_total = ((others.exp() * count).sum(dim=1, keepdim=True) + 1e-15).log()
+    is_link, count = (count * lists.is_near).split(sizes, dim=1)
+    log_total = (
+        (others.clamp(-30, 30).exp() * count).sum(dim=1, keepdim=True) + 1e-15
+    ).log()
     ranking = (F.softplus((log_total - links).clamp(min=-30)) * is_link).sum()
-    missed = (F.softplus((-links).clamp(min=-30)) * is_link).sum(dim=1)
-    false = (F.softplus(others) * count).sum(dim=1)
-    logistic = (missed * lists.weight.sign() + false * lists.weight).sum()
     return (ranking + _LOGISTIC * logistic) / len(logits)
 
 

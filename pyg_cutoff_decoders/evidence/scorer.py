@@ -147,12 +147,13 @@ class Scorer(Scores):
         places = torch.cat(
             [torch.arange(x.size(1), device='cpu') for x in lists]
         )
-        keys = torch.cat(lists, dim=1) * count + places
+        longest = max(x.size(1) for x in lists)
+        keys = torch.cat(lists, dim=1) * longest + places
         keys.numpy().sort(axis=1)
-        nodes = keys // count
+        nodes = keys // longest
         is_first = F.pad(nodes.diff() > 0, (1, 0), value=True)
         run = is_first.cumsum(dim=1) - 1
-        each = (nodes >= 0) / (10.0 + keys - nodes * count)
+        each = (nodes >= 0) / (10.0 + keys - nodes * longest)
         votes = torch.zeros_like(each).scatter_add_(1, run, each)
         distinct = torch.zeros_like(nodes).scatter_(1, run, nodes.clamp(min=0))
         votes[is_known(query, distinct)] = 0

@@ -1,8 +1,6 @@
 """Hidden links in lists of their sources, among likely and random
 negatives."""
 
-import math
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -18,7 +16,10 @@ from ..evidence.sampling import (
     known_in,
 )
 from ..evidence.scorer import Scorer
-from .plan import NEAR, OTHERS
+from .model import NEAR, WHOLE_ROW
+
+#: The negatives in a list that are drawn at random.
+OTHERS = 16
 
 
 class Lister:
@@ -51,16 +52,24 @@ class Lister:
         self.is_old = known_in(known, typed=num_relations > 0)
         self.is_known = known_in(known, future, typed=num_relations > 0)
 
-    def negatives(self, query: Query) -> tuple[Tensor, Tensor]:
-        """Returns the negatives of each query, and their log counts."""
+    def around(self, query: Query, answers: Tensor) -> Lists:
+        """Returns ``answers``, which are padded with -1, and negatives."""
+        bands = []
 
         def propose(some: Query) -> Proposal:
-            return Proposal(
-                self.scorer.near(some, NEAR, self.is_old), others=OTHERS
-            )
+            bands.append(self.scorer.near(some, NEAR, self.is_old))
+            return Proposal(bands[-1], others=OTHERS)
 
         args = self.is_known, self.generator, NEAR + OTHERS, propose
-        return draw_negatives(query, [self.scorer], *args)
+        nodes, log_count = draw_negatives(query, [self.scorer], *args)
+        nodes = torch.cat([answers.clamp(min=0), nodes], dim=1)
+        log_count = torch.cat([(answers >= 0).float().log(), log_count], dim=1)
+        is_near = torch.ones_like(nodes, dtype=torch.bool)
+        if self.past.shape[not query.reverse] > WHOLE_ROW:
+            near = torch.cat(bands).sort().values
+            at = torch.searchsorted(near, nodes).clamp(max=NEAR - 1)
+            is_near = near.gather(1, at) == nodes
+        return Lists(self.scorer, query, nodes, log_count, None, is_near)
 
     def sample_queries(self, count: int) -> tuple[Query, Tensor]:
         return draw_queries(
@@ -98,11 +107,7 @@ class Lister:
         return query.node * max(1, self.num_relations) + types
 
     def _lists(self, query: Query, answers: Tensor, weight: Tensor) -> Lists:
-        nodes, log_count = self.negatives(query)
-        nodes = torch.cat([answers.clamp(min=0), nodes], dim=1)
-        log_count = F.pad(log_count, (ANSWERS, 0))
-        log_count[:, :ANSWERS][answers < 0] = -math.inf
-        return Lists(self.scorer, query, nodes, log_count, weight.float())
+        return self.around(query, answers)._replace(weight=weight.float())
 
 
 def _grouped(query: Query, answer: Tensor) -> tuple[Query, Tensor, Tensor]:

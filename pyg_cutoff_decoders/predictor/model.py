@@ -24,9 +24,10 @@ from ..ops.sparse import SparseRows
 from ..pairs.queries import Queries
 from ..pairs.space import PairSpace
 
-#: Among more candidates than this, a model of ``fit_links`` scores only so
-#: many that its evidence finds near. A list of more than half is scored whole.
-WHOLE_ROW, NEAR = 512, 200
+#: Among more candidates than ``WHOLE_ROW``, a model of ``fit_links`` scores
+#: the ``NEAR`` likeliest. It scores all for a list that is longer than
+#: ``LONGEST``.
+WHOLE_ROW, NEAR, LONGEST = 512, 128, 100
 # The queries whose near candidates are scored at a time.
 _BAND = 256
 
@@ -168,7 +169,7 @@ class _ScorerMatrix(DenseMatrix):
         self, queries: Queries, pairs: Pairs, among: Tensor | None, k: int
     ) -> Iterator[tuple[slice, Tensor, Tensor]]:
         if not self._has_lists(queries, among) or (
-            among is None and 2 * k > NEAR
+            among is None and k > LONGEST
         ):
             yield from super().top(queries, pairs, among, k)
             return

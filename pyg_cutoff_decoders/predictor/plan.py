@@ -12,12 +12,10 @@ import torch
 from ..edges.edge_set import EdgeSet
 from ..edges.folds import is_ordered
 from ..evidence.sparse.matrix import adjacency, longest_within
+from .model import NEAR
 
 #: A graph with fewer links gets a head without hidden units.
 SMALL = 1000
-#: The near candidates in a list of the fit, and those that are drawn at
-#: random.
-NEAR, OTHERS = 100, 16
 # More work gains next to nothing past so many seconds, folds and lists.
 _MOST_SECONDS, _MOST_FOLDS, _MOST_LISTS = 400, 10, 8000
 

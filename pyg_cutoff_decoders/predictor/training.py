@@ -69,6 +69,9 @@ class Training:
         self.scorer = Scorer([paths], paths.first_head)
         self.validation: dict[str, LinkMetrics] = {}
         self._spectrum_alone: Head | None = None
+        # Whether the given validation links avoid the pairs that are joined
+        # under another relation or in reverse. Then so must the hidden links.
+        self._only_new_pairs = False
 
     @property
     def name(self) -> str:
@@ -101,6 +104,8 @@ class Training:
         choice = None
         if given is not None:
             links = self._suggestible(self.graph, given)
+            joined = are_edges(links, self.graph, undirected=True)
+            self._only_new_pairs = 100 * int(joined.sum()) < len(links) - 100
             half = len(links) // 2
             choice = self.graph, links.select(slice(half))
             reported = links.select(slice(half, half + plan.reported))
@@ -169,6 +174,8 @@ class Training:
         """Returns a fold's links to fit on, and those to report on, after so
         many are ``done``. With times, only the latest period is reported."""
         links = self._suggestible(past, held)
+        if self._only_new_pairs:
+            links = links.select(~are_edges(links, past, undirected=True))
         count = min(self.plan.reported - done, math.ceil(len(links) / 3))
         count = 0 if done and is_ordered(self.graph) else count
         reported = links.select(slice(count))
@@ -349,7 +356,9 @@ class Training:
         graph = self.graph
         lister = self.lister(self.scorer, graph.select(slice(0)))
         query, queries = lister.sample_queries(self.plan.scaled)
-        nodes, log_count = lister.negatives(query)
+        _, _, nodes, log_count, *_ = lister.around(
+            query, query.node[:, None][:, :0]
+        )
         count = (log_count + queries[:, None]).exp()
         # Each end asks for an undirected link.
         ends = 1 if graph.directed or graph.bipartite else 2

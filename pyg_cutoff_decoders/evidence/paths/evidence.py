@@ -98,25 +98,41 @@ class Paths(Evidence):
         return found.unflatten(0, nodes.shape)
 
     def near(self, query: Query, count: int, is_known: Known) -> list[Tensor]:
-        """Returns the popular nodes, those of the highest resource allocation,
-        and those that have an arc to the query's node."""
-        found = [
-            self.layout.popular(not query.reverse)[:count].expand(
-                len(query.node), -1
-            )
-        ]
-        if self.graph.bipartite:
-            return found
-        links = adjacency(self.graph, undirected=True)
-        first = links.rows(query.node, _MOST_LINKS)
-        degree = links.ptr[first.column + 1] - links.ptr[first.column]
+        """Returns the popular nodes, and the ends of the likeliest walks. The
+        third step leaves only from the likeliest ends of two."""
+        # Their late places make the popular nodes fill up a short list.
+        popular = self.layout.popular(not query.reverse)[: count + 32]
+        popular = F.pad(popular, (count // 2, 0), value=-1)
+        found = [popular.expand(len(query.node), -1)]
+        links = adjacency(self.graph, query.reverse, undirected=True)
+        back = adjacency(self.graph, not query.reverse, undirected=True)
         own = adjacency(self.graph, query.reverse).rows(query.node)
-        steps = [(first._replace(value=1 / degree.float()), links)]
-        if self.graph.directed:
-            itself = identity_rows(query.node, links.width)
-            steps.append((itself, adjacency(self.graph, not query.reverse)))
-        args = count, own, _MOST_LINKS, self.backend
-        return found + [listed(*a.top_products(b, *args)) for a, b in steps]
+        itself = identity_rows(query.node, back.width)
+
+        def step(
+            rows: Sparse, along: Sparse, power: float, k: int, skip: Sparse
+        ) -> Any:
+            degree = along.ptr[rows.column + 1] - along.ptr[rows.column]
+            rows = rows._replace(
+                value=rows.values / degree.clamp(min=1) ** power
+            )
+            return rows.top_products(along, k, skip, _MOST_LINKS, self.backend)
+
+        first = links.rows(query.node, _MOST_LINKS)
+        two = step(first, back, 0.5, 2 * count, itself)
+        found.append(
+            listed(
+                *step(
+                    Sparse.from_lists(*two, back.width), links, 0.5, count, own
+                )
+            )
+        )
+        if not self.graph.bipartite:
+            found.append(listed(*step(first, back, 1, count, own)))
+        if self.graph.directed and not self.graph.bipartite:
+            arcs = adjacency(self.graph, not query.reverse)
+            found.append(listed(*step(itself, arcs, 0, count, own)))
+        return found
 
     def reasons(
         self, source: int, target: int, relation: int | None, k: int
