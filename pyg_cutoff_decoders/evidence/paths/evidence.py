@@ -12,7 +12,7 @@ from ...edges.edge_set import EdgeSet
 from ...ops.sparse import SparseRows
 from ..base import Evidence, Known, Reason, exact_product
 from ..head import Head
-from ..sparse.matrix import adjacency, identity_rows, listed
+from ..sparse.matrix import Sparse, adjacency, identity_rows, listed
 from .arrays import CLOSE, FIELDS, JOINED, PathHead
 from .columns import (
     COUNTS,
