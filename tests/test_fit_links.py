@@ -283,9 +283,9 @@ def check_that_it_works(predictor, folder):
 def test_the_emergency_stop(limit, monkeypatch, tmp_path):
     ticks = itertools.count()  # Each step takes a second.
     monkeypatch.setattr(clock, 'monotonic', ticks.__next__)
-    with pytest.warns(UserWarning, match=f'stopped at time_limit={limit}'):
+    with pytest.warns(UserWarning, match=f'at time_limit={limit}') as caught:
         predictor = fit_links(*communities(4, 10, 0.5), time_limit=limit)
-    assert next(ticks) <= limit + 2
+    assert next(ticks) <= limit + 2 and caught[0].filename == __file__
     check_that_it_works(predictor, tmp_path)
 
 

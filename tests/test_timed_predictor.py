@@ -120,8 +120,10 @@ def test_repeats_are_learnt_without_times():
         EdgeSet(habits[:, rng.integers(400, size=count)], (280, 90))
         for count in (2500, 200)
     )
-    predictor = fit(past, repeats=True, time_limit=20)
-    assert predictor.evaluate(future).mrr > 0.8
+    ranks = fit(past, repeats=True).evaluate(future).ranks
+    # A user's habits are equally likely, and come before all other items.
+    own = np.bincount(habits[0])[future.edge_index[0]]
+    assert (ranks.numpy() <= own).mean() > 0.98
 
 
 @pytest.mark.slow

@@ -1,7 +1,6 @@
 """The emergency stop of ``fit_links``. Nothing else there reads the time."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from time import monotonic
 
 from numba.core import event
@@ -14,13 +13,14 @@ class _TimeIsUp(Exception):
     pass
 
 
-@contextlib.contextmanager
-def time_limited(
-    seconds: float, progress: bool | None
-) -> Iterator[Callable[[str], None]]:
-    """Gives a function that is told of each step before it starts. That ends
-    the block with a warning once the ``seconds`` have passed, not counting the
-    compilation of kernels. So does Ctrl-C."""
+def run_within(
+    seconds: float,
+    progress: bool | None,
+    work: Callable[[Callable[[str], None]], None],
+) -> None:
+    """Runs ``work``, which names each step to its argument before it starts.
+    That ends the work with a warning once the ``seconds`` have passed, not
+    counting the compilation of kernels. So does Ctrl-C."""
     compiling = event.TimingListener()
     start = monotonic()
 
@@ -37,7 +37,7 @@ def time_limited(
         event.install_listener('numba:compile', compiling),
     ):
         try:
-            yield begin
+            work(begin)
         except (_TimeIsUp, KeyboardInterrupt) as stop:
             cause = f'at time_limit={seconds:g}'
             if isinstance(stop, KeyboardInterrupt):

@@ -44,6 +44,7 @@ def pack(state: State) -> Content:
         'double': state.like.dtype == torch.float64,
         'repeats': state.repeats,
         'only': state.only,
+        'featureless': state.featureless,
     }
 
 
@@ -68,8 +69,8 @@ def unpack(saved: Content, device: torch.device) -> State:
     dtype = torch.float64 if saved['double'] else torch.float32
     like = torch.empty(0, dtype=dtype, device=device)
     known = or_graph(saved['known'])
-    repeats = saved['repeats']
-    return State(graph, known, model, like, repeats, scale, saved['only'])
+    options = {x: saved[x] for x in ('repeats', 'only', 'featureless')}
+    return State(graph, known, model, like, scale=scale, **options)
 
 
 def _by_name(

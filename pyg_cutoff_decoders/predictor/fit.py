@@ -1,5 +1,6 @@
 """From a graph to a predictor, in one call."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,7 +19,7 @@ from ..evidence.neighbours.scaling import fit_scaling
 from ..evidence.scorer import Scorer
 from ..functional.ranker import open_ranked_matrix
 from ..inputs.checks import check_count, check_number
-from .clock import time_limited
+from .clock import run_within
 from .features import read_features, with_nodes_of
 from .plan import make_plan
 from .predictor import LinkPredictor
@@ -156,7 +157,8 @@ def fit_links(
                 "'graph' must have an edge between two nodes, to learn from "
                 '(got none)'
             )
-        sides = _scaled(x, whole, is_table(graph))
+        rows = read_features(x, whole, is_table(graph))
+        sides = _scaled(rows)
         own = _read_decoder(decoder, z, val_edge_index, whole)
         given = None
         known = whole
@@ -167,11 +169,12 @@ def fit_links(
         plan = make_plan(whole, count, any(sides), repeats, time_limit)
         generator = torch.Generator(CPU).manual_seed(seed)
         training = Training(whole, plan, repeats, generator)
-        with time_limited(time_limit, progress) as begin:
-            training.run(sides, given, own, begin)
+        work = partial(training.run, sides, given, own)
+        run_within(time_limit, progress, work)
         scale = training.scale(float(num_new_links or count / 10))
         model = training.model(training.scorer)
-        state = State(whole, known, model, like, repeats, scale)
+        bare = [end for end, side in enumerate(rows) if side is None]
+        state = State(whole, known, model, like, repeats, scale, None, bare)
         return LinkPredictor.of(state, training.name, training.validation)
 
 
@@ -181,8 +184,7 @@ def _home(x: Any, device: torch.device) -> torch.device:
     return next((x for x in found if x.type != 'cpu'), device)
 
 
-def _scaled(x: Any, graph: EdgeSet, by_label: bool) -> Sides:
-    sides = read_features(x, graph, by_label)
+def _scaled(sides: list[Any]) -> Sides:
     scaled = (rows and (rows, fit_scaling(rows)) for rows in sides)
     return [side if side and not side[1].is_empty else None for side in scaled]
 

@@ -2,6 +2,7 @@
 
 import functools
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -40,6 +41,8 @@ class State:
     scale: Scale | None = None
     #: The one relation of a decoder that came from ``decoder.relation(r)``.
     only: int | None = None
+    #: The sides for which ``fit_links`` was given no features.
+    featureless: Sequence[int] = ()
 
     def __getstate__(self) -> dict[str, Any]:
         return {x.name: getattr(self, x.name) for x in fields(self)}
@@ -153,16 +156,13 @@ class State:
         return self, links.replace(batch=old.batch, node_types=old.node_types)
 
     def refuse_unread(self, x: list[Any]) -> None:
-        """Raises for a side's features if the model was fitted without any. An
-        older model may have been fitted with them, and yet not read them."""
-        found = (e for e in self.model.scorer.evidence if e.kind == 'features')
-        sides = getattr(next(found, None), 'sides', [None, None])
-        for end, rows in enumerate(x if self.model.ranks_near else []):
-            if rows is not None and sides[end] is None:
+        """Raises for the features of a side that was fitted without any."""
+        for end in self.featureless:
+            if x[end] is not None:
                 name = f'x[{end}]' if self.graph.bipartite else 'x'
                 raise ValueError(
                     f"'{name}' must be left out, as the predictor was fitted "
-                    f'without such features, or on constant ones; fit it again'
+                    f'without it; fit it again with the features'
                 )
 
     def adding(self, links: EdgeSet, x: list[Any]) -> 'State':

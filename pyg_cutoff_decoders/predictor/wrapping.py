@@ -57,7 +57,9 @@ def constant(
                 return inner.evidence[0]
             if x.graph is own and graph.edge_index is own.edge_index:
                 return x.replace(graph=graph)
-            return x.replace(graph=x.graph.replace(schema=graph.schema))
+            types = x.graph.edge_type if typed else None
+            inner_graph = x.graph.replace(schema=graph.schema, edge_type=types)
+            return x.replace(graph=inner_graph)
 
         return decoder.open_scores(z, graph.batch).map(frozen)
     evidence: list[Evidence]
@@ -112,6 +114,8 @@ def wrap(decoder: Any, z: Any, exclude: Any, labels: Any) -> State:
         labels = labels_for(known, labels)
         schema = schema.replace(labels=labels, node_types=None)
     graph = (known if own is None else own).replace(schema=schema)
+    if not space.has_types:  # Paths and history ignore their graph's types.
+        graph = graph.replace(edge_type=None)
     if own is None or not (given or exclude is False):
         known = graph
     elif given:
