@@ -104,6 +104,7 @@ def worker(rank, path):
     dist.destroy_process_group()
 
 
+@pytest.mark.slow
 def test_two_processes(tmp_path):
     torch.multiprocessing.spawn(worker, (tmp_path / 'store',), nprocs=2)
 

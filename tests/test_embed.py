@@ -81,6 +81,7 @@ def test_finds_a_narrow_exact_embedding(shape, device):
     assert e.z.shape == (len(graph), e.channels) and e.z.device.type == device
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(st.integers(2, 14), st.floats(0, 1), st.integers(0, 99))
 def test_any_small_graph(n, density, seed):
@@ -261,6 +262,7 @@ def test_the_default_device_does_not_matter(tmp_path):
     assert e.z.equal(expected.z) and found.equal(decode_edges(e.decoder, e.z))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != 'linux', reason='reads Linux counters')
 def test_ids_that_are_far_apart_cost_nothing():
     out = run_python("""
@@ -274,6 +276,7 @@ def test_ids_that_are_far_apart_cost_nothing():
     assert int(out) < 300_000
 
 
+@pytest.mark.slow
 def test_a_run_goes_on_from_an_embedding(monkeypatch):
     wide = embed(KARATE, channels=12)
     assert embed(KARATE, channels=12, start=wide, seed=5).z.equal(wide.z)
@@ -284,6 +287,7 @@ def test_a_run_goes_on_from_an_embedding(monkeypatch):
         assert e.exact and e.channels <= 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize('first', [{'channels': 2}, {'time_limit': 0}])
 def test_a_run_goes_on_from_a_failure(first):
     failed = embed(KARATE, **first)
@@ -294,6 +298,7 @@ def test_a_run_goes_on_from_a_failure(first):
         embed(KARATE, start=failed.z)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize('channels', [None, 12])
 @pytest.mark.parametrize('how', [lambda: 1e9, interrupt])
 def test_a_result_is_never_worse_than_its_start(monkeypatch, channels, how):
@@ -385,6 +390,7 @@ def test_turns_keep_their_bounds_and_have_the_right_gradient(reach):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize('graph', [nx.karate_club_graph(), nx.path_graph(50)])
 def test_the_way_of_large_graphs_narrows_and_resumes(graph, monkeypatch):
     edges = edges_of(graph)

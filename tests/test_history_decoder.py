@@ -179,6 +179,7 @@ def test_a_wrapped_decoder_is_added_and_gets_gradients(inner):
     assert torch.autograd.grad(found.sum(), z)[0].any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize('timed', [False, True])
 def test_weights_win_where_only_they_tell(timed):
     train, test = strong_ties(timed).split()
@@ -191,6 +192,7 @@ def test_weights_win_where_only_they_tell(timed):
     assert with_weights > 1.5 * without
 
 
+@pytest.mark.slow
 def test_dislikes_count_against_a_node_and_are_never_suggested():
     rng = np.random.default_rng(0)
     keys = rng.permutation(100 * 100)[:3000]

@@ -86,6 +86,7 @@ def test_a_noisy_decoder_is_recorded_without_its_noise():
     close(exported(*args), clean(*args))
 
 
+@pytest.mark.slow
 def test_a_noisy_decoder_trains():
     data = graphs.grid([4, 4])
     data.x = torch.eye(16)

@@ -80,6 +80,7 @@ def test_activation_checkpointing(reentrant):
     close(z.grad, gradients(decoder(z, index).sum(), decoder, z)[0])
 
 
+@pytest.mark.slow
 @every_decoder
 def test_compile(name, device):
     torch.compiler.reset()
@@ -154,6 +155,7 @@ def test_scripted_decoder_takes_a_pair_and_checks_shapes():
         scripted(z, index.T)
 
 
+@pytest.mark.slow
 @every_decoder
 @pytest.mark.parametrize('dynamo', [True, False])
 @pytest.mark.filterwarnings('ignore')
