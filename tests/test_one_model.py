@@ -159,7 +159,7 @@ USERS, ITEMS, GROUPS = 240, 60, 6
 def planted(signal, rng):
     """Returns rows and features that are noise but for one input, and further
     rows which only that input can tell."""
-    count = 1300
+    count = 1500
     user = rng.integers(USERS, size=count)
     rows = table({'a': user, 'b': rng.integers(ITEMS, size=count)}).assign(
         weight=rng.choice([1, 10], count),
@@ -174,15 +174,14 @@ def planted(signal, rng):
         rows['b'] = member + rows.a % GROUPS
         x = [np.eye(GROUPS)[np.arange(len(side)) % GROUPS] for side in x]
     elif signal == 'weights':
-        # Each user rates four of the first items. The best rated one tells the
-        # group of the user's only other item.
-        count = 5 * USERS
-        order = rng.random((USERS, GROUPS)).argsort(axis=1)
-        other = order[:, 0] + GROUPS * rng.integers(1, 4, USERS)
+        # Each user rates five of the first items, and takes the sequel of the
+        # best rated one.
+        count = 6 * USERS
+        rated = rng.random((USERS, ITEMS // 2)).argsort(axis=1)[:, :5]
         rows = rows[:count].assign(
             a=np.arange(count) % USERS,
-            b=np.concatenate([order[:, :4].T.ravel(), other]),
-            weight=np.repeat([10, 1, 1, 1, 10], USERS),
+            b=np.concatenate([rated.T.ravel(), ITEMS // 2 + rated[:, 0]]),
+            weight=np.repeat([10, 1, 1, 1, 1, 10], USERS),
         )
         is_test = np.arange(count) >= count - 60
     elif signal == 'times':  # Each group of items has its season.
