@@ -31,17 +31,23 @@ if importlib.util.find_spec('triton') or os.environ.get('CI'):
 def pytest_collection_modifyitems(items):
     """Triton's interpreter is slow, and a kernel sees only factors and rows.
     So in a grid of problems it gets one decoder of each symmetry, and the
-    terms on plain graphs."""
+    terms on plain graphs. Those tests are marked as slow."""
+
+    def is_interpreted(item):
+        given = getattr(getattr(item, 'callspec', None), 'params', {})
+        return given.get('target') == ('triton', 'cpu')
 
     def adds_nothing(item):
-        given = getattr(getattr(item, 'callspec', None), 'params', {})
-        if given.get('target') != ('triton', 'cpu') or 'kind' not in given:
+        if not is_interpreted(item) or 'kind' not in item.callspec.params:
             return False
+        given = item.callspec.params
         if 'term' in given:
             return given['kind'] != 'plain'
         return given.get('name', 'cutoff') not in ('cutoff', 'directed')
 
     items[:] = [item for item in items if not adds_nothing(item)]
+    for item in filter(is_interpreted, items):
+        item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)

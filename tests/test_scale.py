@@ -18,6 +18,7 @@ from pyg_cutoff_decoders import (
 
 
 @pytest.mark.skipif(sys.platform != 'linux', reason='reads Linux counters')
+@pytest.mark.slow
 def test_memory_refusal_and_interruption():
     out = run_python("""
         import os, resource, signal, threading, torch

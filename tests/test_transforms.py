@@ -134,6 +134,7 @@ RECORDERS = {
 }
 
 
+@pytest.mark.slow
 @every_decoder
 @pytest.mark.parametrize('recorder', RECORDERS)
 @pytest.mark.filterwarnings('error::torch.jit.TracerWarning')
