@@ -273,7 +273,14 @@ def test_near_nodes_are_distinct_and_unknown(kind, shape, reverse):
     evidence = make(kind, shape)
     query = ask(evidence.graph, reverse)[0]
     is_known = known_in(evidence.graph)
-    near = Scorer([evidence], evidence.first_head).near(query, 5, is_known)
+    size = evidence.graph.shape[not reverse]
+    for nodes in evidence.near(query, 5, is_known):
+        assert len(nodes) == len(query.node)
+        assert -1 <= nodes.min() and nodes.max() < size
+    # A kind may list nothing, as a model always has the paths too.
+    both = make('paths', shape), evidence
+    scorer = Scorer.sum(*(Scorer([x], x.first_head) for x in both))
+    near = scorer.near(query, 5, is_known)
     is_listed = near >= 0
     assert near.shape == (len(query.node), 5) and is_listed.any()
     assert not is_known(query, near.clamp(min=0))[is_listed].any()
