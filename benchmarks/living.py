@@ -54,7 +54,7 @@ def probabilities(predictor, test):
 def adding(args):
     """The new fit also gives the probabilities, for the 10% held out."""
     header(
-        'Graph', 'Chosen', 'MRR on 80%', 'With `add`', 'New fit', 'Held out',
+        'Graph', 'MRR on 80%', 'With `add`', 'New fit', 'Held out',
         'All chances', 'Top tens', 'Their hits',
     )  # fmt: skip
     for name in args.graphs:
@@ -68,7 +68,7 @@ def adding(args):
         found += [old.add(more).evaluate(test), new.evaluate(test)]
         figures = (f'{x:,.0f}' for x in probabilities(new, test))
         mrr = (f'{100 * x.mrr:.1f}' for x in found)
-        row(name, old.chosen, *mrr, count, *figures)
+        row(name, *mrr, count, *figures)
 
 
 def new_users(args):
@@ -80,7 +80,7 @@ def new_users(args):
             path, sep=' ', names=['user', 'film']
         ),
     }
-    header('Table', 'Chosen', 'Recall@10 with `add`', 'New fit')
+    header('Table', 'Recall@10 with `add`', 'New fit')
     for name, table in tables.items():
         late = table.user % 10 == 0
         held = late & (np.random.default_rng(0).random(len(table)) < 0.2)
@@ -91,7 +91,7 @@ def new_users(args):
         )
         old.add(table[late & ~held])
         found = (x.evaluate(table[held], k=10).recall[10] for x in (old, new))
-        row(name, old.chosen, *(f'{100 * x:.1f}' for x in found))
+        row(name, *(f'{100 * x:.1f}' for x in found))
 
 
 def _megabytes():
@@ -108,7 +108,7 @@ def updates(args):
         table, source='user', target='place', bipartite=True,
         time_limit=args.seconds,
     )  # fmt: skip
-    print(f'{len(table):,} links, chosen: {predictor.chosen}\n')
+    print(f'{len(table):,} links\n')
     header('Calls', '`add`, ms', 'Slowest', 'Next request', 'Later ones', 'MB')
     times = []
     for call in range(1, args.calls + 1):
@@ -155,6 +155,9 @@ def lists(args):
     row("`implicit`'s batch `recommend`", f'{took[0]:.2f}')
     row('`suggest_all`', f'{took[1]:.2f}')
     row('`suggest_all`, with paths', f'{seconds(paths.suggest_all):.2f}')
+    fitted = fit_links(train, num_nodes=(n, m), time_limit=args.seconds)
+    fitted.suggest(0)
+    row('`suggest_all` of `fit_links`', f'{seconds(fitted.suggest_all):.2f}')
 
 
 def explaining(args):

@@ -1,10 +1,12 @@
 """The one untuned call, on published splits, and its speed in serving. An
 interrupted run resumes."""
 
+import contextlib
 import itertools
 import resource
 import time
 from statistics import mean
+from unittest import mock
 
 import torch
 from torch_geometric.nn import LightGCN
@@ -16,21 +18,30 @@ from pyg_cutoff_decoders import (
     PathDecoder,
     evaluate_links,
     fit_links,
+    spectral_embedding,
 )
+from pyg_cutoff_decoders.evidence.base import KINDS
 
-from .common import arguments, header, race, row, run_parts
+from .common import arguments, header, race, row, run_parts, spread
 from .data import fixed_split, gowalla, load
 from .jobs import product, run_jobs, select
 from .link_runs import split
-from .links import GRAPHS, columns
+from .links import GRAPHS
 
 #: The time limit, and the seeds.
 SPLITS = {
     'HeaRT/CiteSeer': (120, 3),
-    'HeaRT/PubMed': (300, 1),
-    'Gowalla': (1200, 1),
-    'ogbl-ddi': (1200, 3),
+    'HeaRT/PubMed': (120, 3),
+    'Gowalla': (600, 1),
+    'ogbl-ddi': (180, 3),
 }
+ABLATED = [
+    'Cora',
+    'chameleon_filtered',
+    'PPI',
+    'DBLP-author-venue',
+    'Facebook',
+]
 
 
 def _problem(root, name):
@@ -96,6 +107,17 @@ def _light_gcn(edges, size, val, seconds):
             return LinkPredictor(stock, best[1], edges)
 
 
+@contextlib.contextmanager
+def _without(kind):
+    """Makes one kind of evidence all zeros, and lets it find no candidate."""
+
+    def columns(self, query, nodes):
+        return torch.zeros(*nodes.shape, len(self.names))
+
+    with mock.patch.multiple(KINDS[kind], columns=columns, near=lambda *_: []):
+        yield
+
+
 def published(root, name, method, seed, seconds):
     torch.manual_seed(seed)
     options, test = _problem(root, name)
@@ -104,6 +126,14 @@ def published(root, name, method, seed, seconds):
     size = options.get('num_nodes') or graph.num_nodes
     if method == 'fit_links':
         predictor = fit_links(**options, time_limit=seconds, seed=seed)
+    elif method.startswith('without '):
+        with _without(method.removeprefix('without ')):
+            predictor = fit_links(**options, time_limit=seconds, seed=seed)
+    elif method.startswith('spectral_embedding'):
+        decoder, z = spectral_embedding(**options, seed=seed)
+        if method.endswith('positive channels'):
+            z = z * (decoder.weight > 0)
+        predictor = LinkPredictor(decoder, z, edges)
     elif method == 'LightGCN':
         predictor = _light_gcn(
             edges, size, options.get('val_edge_index'), seconds
@@ -117,58 +147,97 @@ def published(root, name, method, seed, seconds):
     return {'took': took, 'testing': testing, 'scores': scores}
 
 
+def _show(runs):
+    scores = (
+        f'{key} {spread([r["scores"][key] for r in runs])}'
+        for key in runs[0]['scores']
+    )
+    took = (f'{mean(select(runs, x)):.0f}' for x in ('took', 'testing'))
+    row(runs[0]['name'], runs[0]['method'], ', '.join(took), ', '.join(scores))
+
+
+def _runs(args, name, method, seeds=None, seconds=None):
+    limit, every = SPLITS[name]
+    jobs = product(
+        name=[name],
+        seed=range(seeds or every),
+        seconds=[seconds or min(limit, args.seconds)],
+        method=[method],
+    )
+    return run_jobs(args, published, jobs, timed=True)
+
+
 def splits(args):
-    """LightGCN gets the seconds that the call took."""
     header('Data', 'Method', 'Seconds: fit, test', 'Test')
     for name in args.splits:
-        limit, seeds = SPLITS[name]
-        limit = min(limit, args.seconds)
-        base = {'name': [name], 'seed': range(seeds), 'seconds': [limit]}
-        ours = run_jobs(
-            args, published, product(**base, method=['fit_links']), True
-        )
-        base |= {'seed': [0], 'seconds': [round(mean(select(ours, 'took')))]}
+        _show(_runs(args, name, 'fit_links'))
+
+
+def rivals(args):
+    """LightGCN gets the seconds that `fit_links` took."""
+    header('Data', 'Method', 'Seconds: fit, test', 'Test')
+    for name in args.splits:
+        took = round(mean(select(_runs(args, name, 'fit_links'), 'took')))
         heuristic = 'three_paths' if name == 'Gowalla' else 'adamic_adar'
-        jobs = product(**base, method=[heuristic, 'paths', 'LightGCN'])
-        for runs in [
-            *([r] for r in run_jobs(args, published, jobs, True)),
-            ours,
-        ]:
-            scores = (
-                f'{key} {mean(r["scores"][key] for r in runs):.4f}'
-                for key in runs[0]['scores']
-            )
-            took = (
-                f'{mean(select(runs, x)):.0f}' for x in ('took', 'testing')
-            )
-            row(name, runs[0]['method'], ', '.join(took), ', '.join(scores))
+        for method in heuristic, 'paths', 'LightGCN':
+            _show(_runs(args, name, method, 1, took))
 
 
-def own_split(root, graph, seed):
-    data, start = split(root, graph, seed), time.perf_counter()
-    predictor = fit_links(
-        data.edge_index,
-        data.x,
-        num_nodes=data.num_nodes,
-        val_edge_index=data.val[0],
-    )
-    took, (pos, neg) = time.perf_counter() - start, data.test
-    return {
-        'took': took,
-        'auc': predictor.evaluate(pos, neg_edge_index=neg).auc,
-        'mrr': predictor.evaluate(pos, exclude=data.known).mrr,
-    }
+def spectrum(args):
+    header('Data', 'Method', 'Seconds: fit, test', 'Test')
+    _show(_runs(args, 'ogbl-ddi', 'spectral_embedding'))
+    _show(_runs(args, 'ogbl-ddi', 'spectral_embedding, positive channels', 1))
+    _show(_runs(args, 'ogbl-ddi', 'without spectrum', 1))
+
+
+def own_split(root, graph, without):
+    data = split(root, graph, 0)
+    pos, neg = data.test
+    with _without(without) if without else contextlib.nullcontext():
+        start = time.perf_counter()
+        predictor = fit_links(
+            data.edge_index,
+            data.x,
+            num_nodes=data.num_nodes,
+            val_edge_index=data.val[0],
+        )
+        return {
+            'took': time.perf_counter() - start,
+            'chosen': predictor.chosen,
+            'auc': predictor.evaluate(pos, neg_edge_index=neg).auc,
+            'mrr': predictor.evaluate(pos, exclude=data.known).mrr,
+        }
 
 
 def graphs(args):
-    """The first split of `links`, beside the best column on that split."""
-    results = run_jobs(args, own_split, product(graph=GRAPHS, seed=[0]), True)
-    found = columns(args, 'GCN', seeds=[0])
-    header('Graph', 'Seconds', 'AUC', 'MRR', 'Best other MRR', 'Which is')
-    for k, r in enumerate(results):
-        best, name = max((x['mrr'][k], name) for name, x in found.items())
-        scores = (f'{x:.1f}' for x in (100 * r['auc'], 100 * r['mrr'], best))
-        row(r['graph'], round(r['took']), *scores, name)
+    """The first split of each graph of `links`."""
+    jobs = product(graph=GRAPHS, without=[None])
+    header('Graph', 'Seconds', 'AUC', 'MRR')
+    for r in run_jobs(args, own_split, jobs, timed=True):
+        scores = (f'{100 * r[x]:.1f}' for x in ('auc', 'mrr'))
+        row(r['graph'], round(r['took']), *scores)
+
+
+def evidence(args):
+    """The MRR of the model, and of the same fit without one kind of
+    evidence."""
+    kinds = 'paths', 'neighbours', 'features', 'spectrum'
+    header('Graph', 'All', *(f'Without {kind}' for kind in kinds))
+    jobs = product(graph=ABLATED, without=[None])
+    whole = run_jobs(args, own_split, jobs, timed=True)
+    jobs = [
+        {'graph': r['graph'], 'without': kind}
+        for r in whole
+        for kind in kinds
+        if kind in r['chosen']
+    ]
+    found = whole + run_jobs(args, own_split, jobs)
+    for graph in ABLATED:
+        cells = (
+            select(found, 'mrr', graph=graph, without=kind)
+            for kind in (None, *kinds)
+        )
+        row(graph, *(f'{100 * x[0]:.1f}' if x else '' for x in cells))
 
 
 def whole(root, graph):
@@ -207,8 +276,9 @@ def serving(args):
 
 
 if __name__ == '__main__':
-    parts = {f.__name__: f for f in (splits, graphs, large, serving)}
+    every = splits, rivals, spectrum, graphs, evidence, large, serving
+    parts = {f.__name__: f for f in every}
     parser = arguments(__doc__, parts)
     parser.add_argument('--splits', nargs='+', default=SPLITS, choices=SPLITS)
-    parser.add_argument('--seconds', type=int, default=1200, help='at most')
+    parser.add_argument('--seconds', type=int, default=600, help='at most')
     run_parts(parser, parts)

@@ -1,5 +1,5 @@
-"""`fit_links` beside tuned recommenders on MovieLens, and on a graph with ten
-million links."""
+"""`fit_links` beside tuned recommenders on MovieLens, on new articles of
+CiteULike, and on a graph with ten million links."""
 
 import resource
 import tempfile
@@ -11,6 +11,7 @@ import torch
 from implicit.cpu.als import AlternatingLeastSquares
 from implicit.nearest_neighbours import BM25Recommender
 from scipy.sparse import csr_matrix
+from sklearn.feature_extraction.text import TfidfTransformer
 
 from pyg_cutoff_decoders import (
     EdgeSet,
@@ -76,7 +77,7 @@ def movielens(args):
     """Each user's last fifth is held out, and the fifth before that tunes the
     rivals. That is no split at one time, so `fit_links` gets no times."""
     train, test = _last_fifth(ratings(args.root))
-    header('Method', 'NDCG@10', 'MRR', 'Chosen')
+    header('Method', 'NDCG@10', 'MRR', 'Settings')
 
     def show(name, found, chosen):
         row(
@@ -98,7 +99,41 @@ def movielens(args):
     paths = PathDecoder(EdgeSet.from_table(train, **columns))
     show('Paths alone', LinkPredictor(paths, None).evaluate(test, k=10), '')
     predictor = fit_links(train, **columns)
-    show('`fit_links`', predictor.evaluate(test, k=10), predictor.chosen)
+    show('`fit_links`', predictor.evaluate(test, k=10), '')
+
+
+def citeulike(args):
+    """A fifth of the articles are held out with all their links, and are
+    ranked among themselves. The rule is a power of the cosine of two articles'
+    tags, summed over a user's articles."""
+    links, tags = (
+        np.loadtxt(args.root / f'tables/citeulike/{name}.tsv.xz', np.int64).T
+        for name in ('edges', 'tags')
+    )
+    links = torch.from_numpy(links)
+    n, m = size = tuple((links.amax(dim=1) + 1).tolist())
+    x = csr_matrix((np.ones(tags.shape[1]), tuple(tags)), (m, tags.max() + 1))
+    new = torch.randperm(m)[: m // 5].sort().values
+    is_new = torch.isin(links[1], new)
+    train = links[:, ~is_new]
+    header('Method', 'NDCG@10', 'MRR')
+
+    def show(name, predictor):
+        found = predictor.evaluate(links[:, is_new], candidates=new, k=10)
+        row(name, *(f'{100 * x:.1f}' for x in (found.ndcg[10], found.mrr)))
+
+    saved = csr_matrix((np.ones(train.size(1)), tuple(train.numpy())), size)
+    rows = TfidfTransformer().fit_transform(x)
+    cosines = rows @ rows[new.numpy()].T
+    graph = EdgeSet(train, size)
+    for power in 1, 2, 3, 4:
+        scores = torch.zeros(n, m)
+        scores[:, new] = torch.tensor(
+            (saved @ cosines.power(power)).toarray()
+        ).float()
+        rule = LinkPredictor(lambda z, x: z[0][tuple(x)], [scores], graph)
+        show(f'The cosine to the power {power}', rule)
+    show('`fit_links`', fit_links(graph, (None, x)))
 
 
 def communities(n, count):
@@ -115,8 +150,8 @@ def communities(n, count):
 
 
 def million(args):
-    n = 1_000_000
-    index = communities(n, 12_400_000)  # About a fifth of them are repeats.
+    n = args.nodes
+    index = communities(n, int(12.4 * n))  # About a fifth of them are repeats.
     test, more, train = index.tensor_split([2000, 3000], dim=1)
     graph, start = EdgeSet(train, n, directed=False), time.perf_counter()
     predictor = fit_links(graph, time_limit=args.seconds)
@@ -124,29 +159,35 @@ def million(args):
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     print(f'{len(graph):,} links: {predictor}, {took:.0f} s, {peak:.1f} GB\n')
     header('Method', 'Validation MRR', 'Test MRR')
-    for name, found in predictor.validation.items():
-        mrr = ''
+    for name in 'chosen', 'adamic_adar', 'jaccard', 'resource_allocation':
         if name == 'chosen':
-            mrr = f'{predictor.evaluate(test).mrr:.3f}'
-        elif name in ('adamic_adar', 'jaccard', 'resource_allocation'):
+            found = predictor.evaluate(test)
+        else:
             rule = PathDecoder(graph, heuristic=name)
-            mrr = f'{evaluate_links(rule, None, test).mrr:.3f}'
-        row(name, f'{found.mrr:.3f}', mrr)
+            found = evaluate_links(rule, None, test)
+        row(
+            name,
+            *(f'{x.mrr:.4f}' for x in (predictor.validation[name], found)),
+        )
     print()
     header('Call', 'Seconds')
     with tempfile.TemporaryDirectory() as folder:
-        path, sources = Path(folder) / 'predictor.pt', range(0, n, 5000)
+        path, sources = Path(folder) / 'predictor.pt', range(0, n, n // 200)
         for name, call in {
+            '200 sources, one by one': lambda: [
+                *map(predictor.suggest, sources)
+            ],
+            '200 sources': lambda: predictor.suggest_all(sources=sources),
             '`add`': lambda: predictor.add(more),
             '`save`': lambda: predictor.save(path),
             '`load`': lambda: LinkPredictor.load(path),
-            '200 sources': lambda: predictor.suggest_all(sources=sources),
         }.items():
-            row(name, f'{seconds(call):.1f}')
+            row(name, f'{seconds(call):.2f}')
 
 
 if __name__ == '__main__':
-    parts = {f.__name__: f for f in (movielens, million)}
+    parts = {f.__name__: f for f in (movielens, citeulike, million)}
     parser = arguments(__doc__, parts)
     parser.add_argument('--seconds', type=int, default=600)
+    parser.add_argument('--nodes', type=int, default=1_000_000)
     run_parts(parser, parts)

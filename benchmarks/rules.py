@@ -1,6 +1,5 @@
 """Rules on knowledge graphs: filtered ranks, speed and growth. An interrupted
-run resumes. The parts 'large', 'small' and 'hetionet' time their fits, and
-'embeddings' takes an hour."""
+run resumes. The parts 'large', 'predictor' and 'growth' time their fits."""
 
 import resource
 import statistics
@@ -23,7 +22,6 @@ from .jobs import product, run_jobs
 
 LARGE = 'FB15k-237', 'WN18RR'
 GRAIL = 'fb237_v1', 'fb237_v2', 'WN18RR_v1', 'WN18RR_v2', 'nell_v2'
-CONTENDERS = 'popular', 'rules', 'complex', 'complex + rules'
 
 
 def read(paths: list[Path]) -> list[EdgeSet]:
@@ -102,41 +100,22 @@ def one_call(root: Path, dataset: str, limit: float) -> dict:
     compile_kernels()
     start = time.perf_counter()
     predictor = fit_links(train, val_edge_index=valid, time_limit=limit)
-    found = {name: x.mrr for name, x in predictor.validation.items()}
-    found |= {
-        'seconds': time.perf_counter() - start,
-        'winner': predictor.chosen,
-    }
-    return found | {'mrr': predictor.evaluate(test).mrr}
+    found = {'seconds': time.perf_counter() - start}
+    found |= {x: predictor.validation[x].mrr for x in ('chosen', 'popular')}
+    metrics = predictor.evaluate(test, k=10)
+    return found | {'mrr': metrics.mrr, 'hits': metrics.hits[10]}
 
 
-def _report(results: list[dict]) -> None:
+def predictor(args):
     header(
-        'Graph',
-        'Test MRR',
-        'Chosen',
-        'Seconds',
-        *(f'Validation: {x}' for x in CONTENDERS),
-    )
-    for r in results:
-        others = [f'{r[x]:.3f}' if x in r else '' for x in CONTENDERS]
-        row(
-            r['dataset'],
-            f'{r["mrr"]:.3f}',
-            r['winner'],
-            round(r['seconds']),
-            *others,
-        )
-
-
-def small(args):
+        'Graph', 'Seconds', 'Test MRR', 'Hits@10', 'Validation MRR',
+        'Of the popular answers',
+    )  # fmt: skip
     jobs = product(dataset=['UMLS', 'Kinship'], limit=[60])
-    _report(run_jobs(args, one_call, jobs, timed=True))
-
-
-def embeddings(args):
-    jobs = product(dataset=LARGE, limit=[args.seconds])
-    _report(run_jobs(args, one_call, jobs, timed=True))
+    jobs += product(dataset=LARGE, limit=[args.seconds])
+    for r in run_jobs(args, one_call, jobs, timed=True):
+        figures = (f'{r[x]:.3f}' for x in ('mrr', 'hits', 'chosen', 'popular'))
+        row(r['dataset'], round(r['seconds']), *figures)
 
 
 def treats(root: Path, limit: float) -> dict:
@@ -165,8 +144,7 @@ def treats(root: Path, limit: float) -> dict:
 
     compile_kernels()
     predictor = fit_links(train, time_limit=limit)
-    found = {'winner': predictor.chosen}
-    found['`fit_links`'] = predictor.evaluate(test, **options).mrr
+    found = {'`fit_links`': predictor.evaluate(test, **options).mrr}
     treated = train.edge_index[1, train.edge_type == r]
     counts = treated.bincount(minlength=graph.num_nodes)
     found['The most treated diseases'] = evaluate_links(
@@ -176,31 +154,14 @@ def treats(root: Path, limit: float) -> dict:
         exclude=train,
         **options,
     ).mrr
-    found['ComplEx alone'] = _complex_alone(train, test, limit, options)
+    rules = LinkPredictor(RuleDecoder(train), None)
+    found['`RuleDecoder`'] = rules.evaluate(test, **options).mrr
     return found
-
-
-def _complex_alone(train, test, limit, options) -> float:
-    """Gives the ComplEx of ``fit_links`` all of the time."""
-    from pyg_cutoff_decoders.predictor.selection import Trial, hold_back
-    from pyg_cutoff_decoders.predictor.typed import train_complex
-
-    rng, graph = (
-        torch.Generator().manual_seed(0),
-        EdgeSet(train, directed=True),
-    )
-    (split,) = hold_back(graph, False, rng)
-    trial = Trial(*split, False, [None], torch.device('cpu'), rng, len)
-    trial.deadline = time.monotonic() + limit
-    decoder, z, _ = train_complex(trial, reserve=0)
-    return evaluate_links(decoder, z, test, exclude=train, **options).mrr
 
 
 def hetionet(args):
     (r,) = run_jobs(args, treats, [{'limit': 120}], timed=True)
-    print(
-        f'`fit_links` chose {r.pop("winner")!r} within {r.pop("limit")} s.\n'
-    )
+    del r['limit']
     header('Method', 'MRR among the diseases')
     for name, mrr in r.items():
         row(name, f'{mrr:.3f}')
@@ -255,10 +216,13 @@ def growth(args):
 if __name__ == '__main__':
     parts = {
         f.__name__: f
-        for f in (large, grail, small, hetionet, suggest, growth, embeddings)
+        for f in (large, grail, predictor, hetionet, suggest, growth)
     }
     parser = arguments(__doc__, parts)
     parser.add_argument(
-        '--seconds', type=int, default=1800, help="for a fit in 'embeddings'"
+        '--seconds',
+        type=int,
+        default=600,
+        help='for `fit_links` on a large graph',
     )
     run_parts(parser, parts)

@@ -156,7 +156,6 @@ def next_period(root, name, limit):
         'rule': max(rules),
         'mrr': predictor.evaluate(future).mrr,
         'said': predictor.validation['chosen'].mrr,
-        'winner': predictor.chosen,
     }
 
 
@@ -164,13 +163,13 @@ def periods(args):
     """The new pairs among the last 15% of the events."""
     header(
         'Stream', 'Recently popular', 'Paths', 'History', '`fit_links`',
-        '`validation`', 'Chosen',
+        '`validation`',
     )  # fmt: skip
     names = ['uci', 'bitcoin-alpha', 'ml-latest-small']
     jobs = product(name=names, limit=[args.seconds])
     for r in run_jobs(args, next_period, jobs, timed=True):
         keys = 'rule', 'paths', 'history', 'mrr', 'said'
-        row(r['name'], *(f'{r[x]:.3f}' for x in keys), r['winner'])
+        row(r['name'], *(f'{r[x]:.3f}' for x in keys))
 
 
 def weighted(root, name, weight, limit):

@@ -101,6 +101,7 @@ class Sample(NamedTuple):
             x[0] if x[0] is None else torch.cat(x)
             for x in zip(*parts, strict=True)
         )
+        assert log_count is not None
         return Sample(out.view(*log_count.shape, -1), log_count, *rest)
 
 

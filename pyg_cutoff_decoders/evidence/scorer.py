@@ -59,7 +59,7 @@ class Scorer(Scores):
         if (reads.sum(dim=0) > 1).any():
             return []
         ptr = offsets(reads.new_tensor(sizes, dtype=torch.long)).tolist()
-        parts = []
+        parts: list[tuple[Evidence, Head]] = []
         for k, evidence in enumerate(self.evidence):
             own = head.select(slice(ptr[k], ptr[k + 1]), reads[k])
             if own.linear.any() or len(own.out) > 0:

@@ -39,9 +39,10 @@ class Plan(NamedTuple):
     folds: int
     #: The most lists that the head is fitted on.
     lists: int
-    #: The hidden units of the head, and the steps of its fit.
+    #: The hidden units of the head, and the steps and the penalty of its fit.
     units: int
     steps: int
+    decay: float
     #: The most links that give ``validation``.
     reported: int
     #: The queries on which the probabilities are scaled.
@@ -74,13 +75,14 @@ def make_plan(
     hub = float(inner.square().sum()) / arcs  # The degree at a link's end.
     walks = min(2.0**31, 5e7 * budget + 1e6)
     walked = degree[degree <= longest_within(degree.long(), walks)]
+    is_dense = arcs > 100 * size
     channels = min(
-        256 if arcs > 100 * size else 64,
+        256 if is_dense else 64,
         int(2**23 / size),
         int(budget * 2e7 / (arcs + 100 * size)),
     )
     channels = channels if channels >= 16 else 0
-    refits = 3 if arcs > 100 * size and channels >= 128 else 0
+    refits = 3 if is_dense and channels >= 128 else 0
     components = min(
         256, max(8, int(budget * 1e7 / (arcs + 100 * size))), 8 + 2**25 // size
     )
@@ -116,6 +118,9 @@ def make_plan(
         lists=lists,
         units=0 if num_links < SMALL else 64,
         steps=int(min(max(200, 40 * budget), 1000)),
+        # A dense graph lacks many true links, which the fit takes as
+        # negatives. A free head would learn to tell them from the hidden ones.
+        decay=500 if is_dense else 5,
         reported=int(
             min(max(32, budget / 16 / (2 * listing + 2 * whole_row)), 1000)
         ),

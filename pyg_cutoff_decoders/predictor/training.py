@@ -37,8 +37,9 @@ from .validation import Report, pooled
 #: For each side, its features and their scaling, or ``None``.
 Sides = Sequence[tuple[FeatureRows, FeatureMap | TypedMap] | None]
 
-# With features, a fold hides all links of this share of the nodes.
-_COLD = 0.02
+# A fold hides all links of some nodes that have features. Their share is this
+# times the fold's share of the links.
+_COLD = 0.2
 
 
 class Training:
@@ -68,7 +69,6 @@ class Training:
         paths = Paths(graph, self.backend, max_degree=plan.max_degree)
         self.scorer = Scorer([paths], paths.first_head)
         self.validation: dict[str, LinkMetrics] = {}
-        self._spectrum_alone: Head | None = None
         # Whether the given validation links avoid the pairs that are joined
         # under another relation or in reverse. Then so must the hidden links.
         self._only_new_pairs = False
@@ -98,7 +98,7 @@ class Training:
         """Fits the model. Links that are ``given`` for validation choose
         settings and weigh the ``decoder``, and fit no other weight."""
         plan = self.plan
-        folds = self._folds(any(x))
+        folds = self._folds(x)
         first = next(folds, None)
         reports = []
         choice = None
@@ -107,7 +107,7 @@ class Training:
             joined = are_edges(links, self.graph, undirected=True)
             self._only_new_pairs = 100 * int(joined.sum()) < len(links) - 100
             half = len(links) // 2
-            choice = self.graph, links.select(slice(half))
+            choice = self.graph, links
             reported = links.select(slice(half, half + plan.reported))
         elif first is not None:
             choice = first[0], self._parts(*first, 0)[0]
@@ -116,16 +116,13 @@ class Training:
         if first is not None:
             hidden = itertools.chain([first], folds)
             reports = self._learn(hidden, given is None, begin)
-        if given and choice and len(choice[1]) > 1 and self._spectrum_alone:
-            begin('Trying the spectrum alone')
-            links = choice[1].select(slice(plan.reported))
-            self._choose(Report(self.scorer, links, given, self.repeats))
         if given is not None and len(reported) > 0:
             reports = [Report(self.scorer, reported, given, self.repeats)]
-        if decoder is not None and given is not None and choice is not None:
+        if decoder is not None and given is not None:
             begin('Weighing the decoder')
             alone = self.scorer
-            self.scorer = self._with_decoder(decoder, given, choice[1])
+            first_half = links.select(slice(half))
+            self.scorer = self._with_decoder(decoder, given, first_half)
             for name, scorer in (
                 ('decoder', decoder),
                 ('without decoder', alone),
@@ -136,25 +133,23 @@ class Training:
             reports = [x._replace(scorer=self.scorer) for x in reports]
         self._validate(reports, begin)
 
-    def _folds(self, cold: bool) -> Iterator[tuple[EdgeSet, EdgeSet]]:
-        graph, plan = self.graph, self.plan
+    def _folds(self, x: Sides) -> Iterator[tuple[EdgeSet, EdgeSet]]:
+        graph = self.graph
+        share = self.plan.share
         folds = hold_back(
-            graph, plan.share, plan.folds, self.generator, self.repeats
+            graph, share, self.plan.folds, self.generator, self.repeats
         )
         for rest, held in folds:
-            if cold and not is_ordered(graph):
+            if any(x) and not is_ordered(graph):
                 # Only a node without links shows what its features are worth.
                 draws = torch.rand(
                     2, max(graph.shape), generator=self.generator, device='cpu'
                 )
-                is_cold = (
-                    draws[: 1 + bool(graph.bipartite)]
-                    < _COLD * 10 * plan.share
-                )
-                hide = (
-                    is_cold[0, rest.edge_index[0]]
-                    | is_cold[-1, rest.edge_index[1]]
-                )
+                sides = draws if graph.bipartite else [draws[0]] * 2
+                hide = rest.edge_index.new_zeros(len(rest), dtype=torch.bool)
+                for end, nodes in enumerate(rest.edge_index):
+                    if x[-end]:
+                        hide |= sides[end][nodes] < _COLD * share
                 if not hide.all():
                     held = held.followed_by(rest.select(hide))
                     rest = rest.select(~hide)
@@ -270,8 +265,6 @@ class Training:
             if room < 64:
                 break
         begin('Fitting the head')
-        if samples and plan.refits and not reporting:
-            self._spectrum_alone = self._fit_spectrum(samples[0])
         start = self.scorer.head.linear
         prior = Head.from_linear(start, plan.units, max(1, self.num_relations))
         head = self._fit(prior, samples if plan.units else list(samples))
@@ -297,28 +290,8 @@ class Training:
             schedule = Schedule(decay, 40, loss=joint_loss)
             return fit_head(sample, prior, schedule)
         passes = math.ceil(self.plan.steps * BATCH_SIZE / len(sample.columns))
-        return fit_head(sample, prior, Schedule(5, passes, 0.01, joint_loss))
-
-    def _fit_spectrum(self, sample: Sample) -> Head:
-        """Returns the head of the spectrum alone, which is the last
-        evidence."""
-        names = self.scorer.evidence[-1].names
-        sample = sample._replace(columns=sample.columns[..., -len(names) :])
-        schedule = Schedule(1, 30, loss=joint_loss, nonnegative=True)
-        return fit_head(sample, Head.from_linear([1.0] * len(names)), schedule)
-
-    def _choose(self, report: Report) -> None:
-        """Keeps the spectrum alone if that ranks the given validation links
-        higher by more than chance. They are then unlike the hidden links, from
-        which the head has learnt."""
-        assert self._spectrum_alone is not None
-        alone = Scorer(self.scorer.evidence[-1:], self._spectrum_alone)
-        ranks = [
-            report.judge(self.model(x)).ranks for x in (alone, self.scorer)
-        ]
-        gain = 1 / ranks[0] - 1 / ranks[1]
-        if gain.mean() > 2 * gain.std() / len(gain) ** 0.5:
-            self.scorer = alone
+        schedule = Schedule(self.plan.decay, passes, 0.01, joint_loss)
+        return fit_head(sample, prior, schedule)
 
     def _with_decoder(
         self, decoder: Scorer, given: EdgeSet, links: EdgeSet

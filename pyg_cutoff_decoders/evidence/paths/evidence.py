@@ -111,7 +111,7 @@ class Paths(Evidence):
 
         def step(
             rows: Sparse, along: Sparse, power: float, k: int, skip: Sparse
-        ) -> Any:
+        ) -> tuple[Tensor, Tensor]:
             degree = along.ptr[rows.column + 1] - along.ptr[rows.column]
             rows = rows._replace(
                 value=rows.values / degree.clamp(min=1) ** power
@@ -119,14 +119,9 @@ class Paths(Evidence):
             return rows.top_products(along, k, skip, _MOST_LINKS, self.backend)
 
         first = links.rows(query.node, _MOST_LINKS)
-        two = step(first, back, 0.5, 2 * count, itself)
-        found.append(
-            listed(
-                *step(
-                    Sparse.from_lists(*two, back.width), links, 0.5, count, own
-                )
-            )
-        )
+        ends, chances = step(first, back, 0.5, 2 * count, itself)
+        two = Sparse.from_lists(ends, chances, back.width)
+        found.append(listed(*step(two, links, 0.5, count, own)))
         if not self.graph.bipartite:
             found.append(listed(*step(first, back, 1, count, own)))
         if self.graph.directed and not self.graph.bipartite:

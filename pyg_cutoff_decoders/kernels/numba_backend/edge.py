@@ -145,7 +145,7 @@ def _collect(
             i = i + n if i < 0 else i
             mine[np.uint64(count)] = e
             # No branch: it would be mispredicted half of the time.
-            count += np.uint64(i - start) < np.uint64(stop - start)
+            count += int(np.uint64(i - start) < np.uint64(stop - start))
         for t in range(count):
             e = mine[np.uint64(t)]
             soon = mine[np.uint64(min(t + AHEAD, count - 1))]
