@@ -16,8 +16,11 @@ from .model import NEAR
 
 #: A graph with fewer links gets a head without hidden units.
 SMALL = 1000
-# More work gains next to nothing past so many seconds, folds and lists.
-_MOST_SECONDS, _MOST_FOLDS, _MOST_LISTS = 400, 10, 8000
+# More work gains next to nothing past so many seconds, folds, lists and steps.
+_MOST_SECONDS = 400
+_MOST_FOLDS = 10
+_MOST_LISTS = 8000
+_MOST_STEPS = 1000
 
 
 class Plan(NamedTuple):
@@ -101,7 +104,10 @@ def make_plan(
     # Counting gets half of the budget. The whole graph and the choice of the
     # spectrum's settings each take one count.
     folds = int(min(max(1, budget / 2 / counting - 2), _MOST_FOLDS))
-    lists = int(min(max(256, budget / 4 / listing), _MOST_LISTS))
+    # With relations there is more to learn, as each has weights of its own.
+    most_lists = _MOST_LISTS * (2 if is_typed else 1)
+    most_steps = _MOST_STEPS * (3 if is_typed else 1)
+    lists = int(min(max(256, budget / 4 / listing), most_lists))
     # The simple rules score whole rows, through hubs too.
     steps = min(arcs, float(degree.square().sum()) ** 2 / arcs / size)
     whole_row = 1e-4 + steps * 6e-9 + size * 2e-8
@@ -117,7 +123,7 @@ def make_plan(
         folds=folds,
         lists=lists,
         units=0 if num_links < SMALL else 64,
-        steps=int(min(max(200, 40 * budget), 1000)),
+        steps=int(min(max(200, 40 * budget), most_steps)),
         # A dense graph lacks many true links, which the fit takes as
         # negatives. A free head would learn to tell them from the hidden ones.
         decay=500 if is_dense else 5,
