@@ -152,7 +152,7 @@ def communities(n, count):
 def million(args):
     n = args.nodes
     index = communities(n, int(12.4 * n))  # About a fifth of them are repeats.
-    test, more, train = index.tensor_split([2000, 3000], dim=1)
+    test, more, train = index.tensor_split([10_000, 11_000], dim=1)
     graph, start = EdgeSet(train, n, directed=False), time.perf_counter()
     predictor = fit_links(graph, time_limit=args.seconds)
     took = time.perf_counter() - start
@@ -173,6 +173,7 @@ def million(args):
     header('Call', 'Seconds')
     with tempfile.TemporaryDirectory() as folder:
         path, sources = Path(folder) / 'predictor.pt', range(0, n, n // 200)
+        predictor.suggest(1)
         for name, call in {
             '200 sources, one by one': lambda: [
                 *map(predictor.suggest, sources)

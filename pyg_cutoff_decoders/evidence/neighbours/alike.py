@@ -72,6 +72,7 @@ class AlikeEvidence(Evidence):
             for end, x in enumerate([lists[0], lists[-1]])
             if x is not None
         }
+        self.matrices = {end: x.matrix for end, x in self.ends.items()}
         self.is_symmetric = not (graph.directed or graph.bipartite)
         sides = (
             ['higher', 'lower'] if self.is_symmetric else ['source', 'target']
@@ -90,11 +91,13 @@ class AlikeEvidence(Evidence):
         for end, alike in self.ends.items():
             if end == query.reverse:
                 back = adjacency(self.graph, not query.reverse)
-                sums = alike.matrix.dots(query.node, back, nodes, self.backend)
+                sums = self.matrices[end].dots(
+                    query.node, back, nodes, self.backend
+                )
                 totals = alike.totals[query.node, None]
             else:
                 sums = links.dots(
-                    query.node, alike.matrix, nodes, self.backend
+                    query.node, self.matrices[end], nodes, self.backend
                 )
                 totals = alike.totals[nodes]
             sums = sums[..., 1:]
@@ -111,12 +114,14 @@ class AlikeEvidence(Evidence):
         links = adjacency(self.graph, query.reverse)
         own = links.rows(query.node)
         found = []
-        for end, alike in self.ends.items():
+        for end, alike in self.matrices.items():
             if end == query.reverse:
-                left = alike.matrix.rows(query.node)
-                left, right = left._replace(value=left.value.square()), links
+                left = alike.rows(query.node)
+                left = left._replace(value=left.value.square())
+                right = links
             else:
-                left, right = links.rows(query.node, _MOST_LINKS), alike.matrix
+                left = links.rows(query.node, _MOST_LINKS)
+                right = alike
             top = left.top_products(
                 right, count, own, _MOST_LINKS, self.backend
             )
