@@ -16,11 +16,10 @@ from .model import NEAR
 
 #: A graph with fewer links gets a head without hidden units.
 SMALL = 1000
-# More work gains next to nothing past so many seconds, folds, lists and steps.
-_MOST_SECONDS = 400
-_MOST_FOLDS = 10
-_MOST_LISTS = 8000
-_MOST_STEPS = 1000
+# More work gains next to nothing past so many seconds, folds and lists.
+_MOST_SECONDS, _MOST_FOLDS, _MOST_LISTS = 400, 10, 24_000
+# The rules have many columns, so their lists take more memory.
+_MOST_TYPED_LISTS = 16_000
 
 
 class Plan(NamedTuple):
@@ -104,10 +103,9 @@ def make_plan(
     # Counting gets half of the budget. The whole graph and the choice of the
     # spectrum's settings each take one count.
     folds = int(min(max(1, budget / 2 / counting - 2), _MOST_FOLDS))
-    # With relations there is more to learn, as each has weights of its own.
-    most_lists = _MOST_LISTS * (2 if is_typed else 1)
-    most_steps = _MOST_STEPS * (3 if is_typed else 1)
+    most_lists = _MOST_TYPED_LISTS if is_typed else _MOST_LISTS
     lists = int(min(max(256, budget / 4 / listing), most_lists))
+    most_steps = max(1000, min(lists, num_links) / 6)
     # The simple rules score whole rows, through hubs too.
     steps = min(arcs, float(degree.square().sum()) ** 2 / arcs / size)
     whole_row = 1e-4 + steps * 6e-9 + size * 2e-8
