@@ -43,6 +43,8 @@ def test_memory_refusal_and_interruption():
         print(-calls(300) + calls(20_000))  # Dense, one matrix is 1,600 MB.
 
         z = torch.randn(3_000_000, 1)  # Hours of work.
+        # The signal must meet the sweep, and not the compiler.
+        all_pairs_loss(CutoffDecoder(1), z[:3000], [[0], [1]])
         threading.Timer(2, os.kill, (os.getpid(), signal.SIGINT)).start()
         signal.signal(signal.SIGINT, signal.default_int_handler)
         try:

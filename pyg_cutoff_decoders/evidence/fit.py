@@ -140,11 +140,12 @@ def fit_head(sample: Sample, prior: Head, schedule: Schedule) -> Head:
         units += (head.offset[own] + head.offset[-1])[:, None]
         return found + units.relu_() @ head.out
 
+    offset = prior.offset + mean @ prior.hidden
     start = Head(
         prior.bias + mean @ prior.linear,
         prior.linear * std,
         prior.hidden * std[:, None],
-        F.pad(prior.offset + mean @ prior.hidden, (0, 0, 0, 1)),
+        torch.cat([offset, torch.zeros_like(offset[:1])]),
         prior.out,
     )
     totals = (logits(start, standardised(some)) + some.log_count).logsumexp(1)

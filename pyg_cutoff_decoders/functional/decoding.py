@@ -263,7 +263,11 @@ def sample_edges(
     scan = ExactMatrix(matrix).scan(pairs)
     left, right = scan.left, scan.right
     reverse = probabilities(right, left, pairs)  # Lazy: directed pairs only.
-    pieces, room = [], limit / 2 if space.unordered else limit
+    room = limit / 2 if space.unordered else limit
+    # A small tensor that was kept for each block would stop the allocator from
+    # using the freed blocks again. So all keys go into one that grows.
+    keys = left.new_empty(0, dtype=torch.long)
+    count = 0
     for top, first, p in probabilities(left, right, pairs, progress):
         if either_direction:
             back = p if matrix.decoder.symmetric else next(reverse)[2]
@@ -271,8 +275,12 @@ def sample_edges(
         # In float32, one draw in 17 million would pass at any probability.
         draws = torch.empty_like(p).uniform_(generator=generator)
         i, j = (draws < p).nonzero().T
-        pieces.append(space.key(i + top, j + first))
-        room -= len(i)
-        if room < 0:
+        stop = count + len(i)
+        if stop > room:
             raise _too_many(limit, "use 'decode_edges' with 'num_edges'")
+        if stop > len(keys):
+            keys = torch.cat([keys, keys.new_empty(stop)])
+        keys[count:stop] = space.key(i + top, j + first)
+        count = stop
+    pieces = list(keys[:count].split(2**20))
     return matrix.result(space.edge_index(pieces, mirror=space.unordered))
