@@ -90,6 +90,18 @@ class LinkPredictor:
             return tuple(map(list, state.names))
         return list(state.names[0])
 
+    @property
+    def horizon(self) -> Any:
+        r"""The period that a predictor with times predicts, or :obj:`None`.
+        It is a :class:`pandas.Timedelta` where the times are dates, and
+        otherwise a number in their units."""
+        state = self._state
+        if state.horizon is None or state.graph.time_dtype is None:
+            return state.horizon
+        import pandas
+
+        return pandas.Timedelta(round(state.horizon), 'ns')
+
     def top_links(
         self,
         nodes: Any,

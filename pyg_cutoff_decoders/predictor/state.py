@@ -43,6 +43,8 @@ class State:
     only: int | None = None
     #: The sides for which ``fit_links`` was given no features.
     featureless: Sequence[int] = ()
+    #: The period that the model predicts, in the units of ``graph.time``.
+    horizon: float | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {x.name: getattr(self, x.name) for x in fields(self)}
