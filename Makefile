@@ -12,7 +12,7 @@ TEST_ENV := OMP_NUM_THREADS=1 PYTHONWARNINGS='error:Plain torch takes over'
 OLDEST_TESTS ?= $(patsubst %,tests/test_%.py,*kernel* all_pairs_loss softmax_loss ranking fallback process \
 	tables containers)
 
-.PHONY: demo test test-all lint docs gpu gpu-builds test-oldest test-sparse
+.PHONY: demo test test-all lint docs results speed papers gpu gpu-builds test-oldest test-sparse
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -39,6 +39,11 @@ lint: .venv/dev.installed
 
 docs: .venv/dev.installed
 	$(BIN)/sphinx-build -q -W --keep-going docs docs/_build
+
+# These measure the manual's tables of accuracy, of time and of the two papers,
+# and write them into docs/. DATA is the folder of data sets. They resume.
+results speed papers: .venv/benchmarks.installed
+	$(BIN)/python -m benchmarks $@ --cores $(WORKERS) $(if $(DATA),--root $(DATA))
 
 # Builds every width on each Triton in TRITONS, and for sm_120 on the installed
 # one. It needs no GPU. With DATA, a data root, it also trains on Cora.

@@ -8,8 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from implicit.cpu.als import AlternatingLeastSquares
-from implicit.nearest_neighbours import BM25Recommender
 from scipy.sparse import csr_matrix
 from sklearn.feature_extraction.text import TfidfTransformer
 
@@ -31,6 +29,8 @@ def _last_fifth(table):
 
 
 def _als(matrix, factors, regularization, alpha):
+    from implicit.cpu.als import AlternatingLeastSquares
+
     model = AlternatingLeastSquares(
         factors, regularization, alpha, random_state=0
     )
@@ -39,6 +39,8 @@ def _als(matrix, factors, regularization, alpha):
 
 
 def _bm25(matrix, *options):
+    from implicit.nearest_neighbours import BM25Recommender
+
     model = BM25Recommender(*options)
     model.fit(matrix, show_progress=False)
     return (matrix @ model.similarity).toarray()
