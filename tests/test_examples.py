@@ -239,5 +239,5 @@ def test_pages_read_well_outside_sphinx():
 
 
 def test_a_custom_decoder_is_short():
-    source = blocks(ROOT / 'docs/custom_decoder.md')[0]
+    source = blocks(ROOT / 'docs/decoders.md')[0]
     assert len(source[source.index('class ') :].splitlines()) < 20
