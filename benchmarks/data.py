@@ -1,4 +1,4 @@
-"""The graphs of the benchmarks. ``docs/development.md`` has the layout of the
+"""The graphs of the benchmarks. ``README.md`` here has the layout of the
 data root, and the sources."""
 
 import gzip
