@@ -16,6 +16,8 @@ from .upgrades import from_version_1, from_version_2
 FORMAT = Format(
     'LinkPredictor', 'link predictor', (from_version_1, from_version_2)
 )
+# The fields of a state that are stored as they are.
+_OPTIONS = 'repeats', 'only', 'featureless', 'horizon'
 
 
 def pack(state: State) -> Content:
@@ -35,21 +37,21 @@ def pack(state: State) -> Content:
         }
         for x in scorer.evidence
     ]
-    return model | {
+    options = {name: getattr(state, name) for name in _OPTIONS}
+    content = {
         'graph': pack_graph(state.graph, True),
         'known': if_other(state.known),
         'evidence': evidence,
         'head': scorer.head._asdict(),
         'scale': state.scale and state.scale._asdict(),
         'double': state.like.dtype == torch.float64,
-        'repeats': state.repeats,
-        'only': state.only,
-        'featureless': state.featureless,
     }
+    return model | options | content
 
 
 def unpack(saved: Content, device: torch.device) -> State:
     """Reverses :func:`pack`."""
+    saved = {'horizon': None} | saved
     graph = unpack_graph(saved['graph'])
     scale = saved['scale'] and Scale(**saved['scale'])
     backend = backend_for(graph) if scale else 'auto'
@@ -69,7 +71,7 @@ def unpack(saved: Content, device: torch.device) -> State:
     dtype = torch.float64 if saved['double'] else torch.float32
     like = torch.empty(0, dtype=dtype, device=device)
     known = or_graph(saved['known'])
-    options = {x: saved[x] for x in ('repeats', 'only', 'featureless')}
+    options = {name: saved[name] for name in _OPTIONS}
     return State(graph, known, model, like, scale=scale, **options)
 
 
