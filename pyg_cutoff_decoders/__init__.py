@@ -59,7 +59,7 @@ else:
         return sorted({*globals(), *_MODULES})
 
 
-__version__ = '0.3.0'
+__version__ = '0.4.0'
 
 __all__ = [
     'ComplexInnerProductDecoder',
