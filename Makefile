@@ -79,6 +79,4 @@ gpu:
 	$(GPU_PYTHON) -c 'import torch; torch.zeros(1, device="cuda")'
 	$(GPU_PYTHON) -m pip install --quiet -e '.[test]'
 	$(GPU_PYTHON) -m pytest -k 'cuda or triton'
-	$(GPU_PYTHON) -m benchmarks.edge_kernel speed bandwidth small --device cuda
-	$(GPU_PYTHON) -m benchmarks.all_pairs loss scaling top --device cuda
-	$(GPU_PYTHON) -m benchmarks.ranking_speed softmax --device cuda
+	$(GPU_PYTHON) -m benchmarks single_calls all_pairs --device cuda --pages out

@@ -51,7 +51,7 @@ def measure(names: list[str], args: argparse.Namespace, timed: bool) -> list:
         os.environ[f'{library}_NUM_THREADS'] = str(threads)
     spawn = multiprocessing.get_context('spawn')
     pool = ProcessPoolExecutor(workers, spawn, start_worker, [threads])
-    run = Runner(pool, args.root, args.out)
+    run = Runner(pool, args)
     waiting = ThreadPoolExecutor(args.cores + 1)
     failed = []
     try:
@@ -93,6 +93,7 @@ def main() -> None:
     )
     parser.add_argument('--pages', type=Path, default=CHECKOUT / 'docs')
     parser.add_argument('--cores', type=int, default=2)
+    parser.add_argument('--device', default='cpu', help='of the timed kernels')
     args = parser.parse_args()
     names = dict.fromkeys(
         name

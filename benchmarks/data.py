@@ -5,19 +5,19 @@ import gzip
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy.sparse import csr_array
 from torch_geometric.data import Data
-from torch_geometric.datasets import Actor, Planetoid, TUDataset, WebKB
+from torch_geometric.datasets import Actor, Planetoid, TUDataset
 from torch_geometric.utils import remove_self_loops, to_undirected
 
-from pyg_cutoff_decoders import graphs
+from pyg_cutoff_decoders import EdgeSet, graphs
 
 SYNTHETIC = {
     '8×8×2 grid': lambda: graphs.grid([8, 8, 2]),
     '27×27 grid': lambda: graphs.grid([27, 27]),
     '3×3×3×3 grid': lambda: graphs.grid([3, 3, 3, 3]),
-    'Star of 1,000': lambda: graphs.star(1000),
     'Chain of 6-cycles': lambda: graphs.chain_of_cycles([6] * 140),
     'Mixed chain': lambda: graphs.chain_of_cycles(
         [4] * 45 + [6] * 80 + [12] * 45
@@ -40,9 +40,7 @@ def load(root: Path, name: str) -> Data:
         return SYNTHETIC[name]()
     if name in ('Cora', 'CiteSeer'):
         return Planetoid(root / 'Planetoid', name)[0]
-    if name == 'Texas':
-        data = WebKB(root / 'WebKB', name)[0]
-    elif name == 'Actor':
+    if name == 'Actor':
         data = Actor(root / 'Actor')[0]
     elif name.startswith(('chameleon', 'squirrel')):
         file = np.load(root / 'heterophilous' / f'{name}.npz')
@@ -93,3 +91,20 @@ def gowalla(root: Path) -> tuple[torch.Tensor, torch.Tensor, tuple[int, int]]:
         )
     users, items = (torch.cat(parts, dim=1).amax(dim=1) + 1).tolist()
     return parts[0], parts[1], (users, items)
+
+
+def ratings(root: Path) -> pd.DataFrame:
+    """MovieLens's table."""
+    path = root / 'tables/ml-latest-small/ratings.tsv.xz'
+    return pd.read_csv(path, sep='\t', names=['user', 'film', 'stars', 'time'])
+
+
+def triples(root: Path, name: str) -> list[EdgeSet]:
+    """A knowledge graph's training, validation and test triples."""
+    folder = root / 'knowledge_graphs' / name
+    parts = [
+        torch.from_numpy(np.loadtxt(folder / f'{part}.txt.gz', np.int64)).T
+        for part in ('train', 'valid', 'test')
+    ]
+    size = int(torch.cat(parts, dim=1)[::2].max()) + 1
+    return [EdgeSet(x[::2], size, edge_type=x[1]) for x in parts]

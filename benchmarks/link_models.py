@@ -1,11 +1,10 @@
-"""The encoders of the link-prediction benchmark.
+"""The encoder of the link-prediction benchmark.
 
-They compute what ``GCNConv`` and ``APPNP`` do, from the same start,
-with sparse products that make them several times as fast on a CPU.
+It computes what two layers of ``GCNConv`` do, from the same start,
+with sparse products that make it several times as fast on a CPU.
 """
 
 import torch
-import torch.nn.functional as F
 from torch.nn import Module, Parameter
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
@@ -31,41 +30,21 @@ class Constant:
         return self.Product.apply(self, dense)
 
 
-class Encoder(Module):
-    def __init__(self, data, edge_index, width):
+class GCN(Module):
+    def __init__(self, data, width):
         super().__init__()
         n = data.num_nodes
         self.x = None if data.x is None else Constant(data.x)
-        index, weight = gcn_norm(edge_index, num_nodes=n)
+        index, weight = gcn_norm(data.edge_index, num_nodes=n)
         self.a = Constant(torch.sparse_coo_tensor(index, weight, (n, n)))
-        self.weight = Parameter(torch.empty(data.num_features or n, width))
-        self.bias = Parameter(torch.zeros(width))
-
-    def first_layer(self):
-        return self.weight if self.x is None else self.x @ self.weight
-
-
-class GCN(Encoder):
-    def __init__(self, data, edge_index, width):
-        super().__init__(data, edge_index, 2 * width)
+        self.weight = Parameter(torch.empty(data.num_features or n, 2 * width))
+        self.bias = Parameter(torch.zeros(2 * width))
         self.out = Parameter(torch.empty(2 * width, width))
         self.out_bias = Parameter(torch.zeros(width))
         for weight in self.weight, self.out:
             torch.nn.init.xavier_uniform_(weight)
 
     def forward(self):
-        h = (self.a @ self.first_layer() + self.bias).relu()
+        h = self.weight if self.x is None else self.x @ self.weight
+        h = (self.a @ h + self.bias).relu()
         return self.a @ (h @ self.out) + self.out_bias
-
-
-class NormalisedLinear(Encoder):
-    """GNAE (Ahn and Kim, 2021): rows of length 1.8, then one propagation."""
-
-    def __init__(self, data, edge_index, width):
-        super().__init__(data, edge_index, width)
-        bound = len(self.weight) ** -0.5
-        for weight in self.parameters():
-            torch.nn.init.uniform_(weight, -bound, bound)
-
-    def forward(self):
-        return self.a @ (1.8 * F.normalize(self.first_layer() + self.bias))

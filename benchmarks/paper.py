@@ -1,17 +1,15 @@
-"""Reruns the experiments of the cutoff paper, and writes the tables and the
-figures of "Reproducing the paper". An interrupted run resumes."""
+"""The experiments of the cutoff paper, with their figures."""
 
-from pathlib import Path
+import threading
 
 from matplotlib.figure import Figure
 
 from pyg_cutoff_decoders import graphs
 from pyg_cutoff_decoders.plots import plot_graph, plot_wrong_pairs
 
-from .common import arguments, header, row, run_parts
 from .data import MOLECULES
-from .jobs import run_jobs, select
 from .paper_runs import molecule_widths, reconstruct
+from .tables import select, table
 
 HIDDEN = {
     '8×8×2 grid': 30,
@@ -36,15 +34,8 @@ GALLERY = {
         (50, 0, 150, 500),
     ],
 }
-
-
-def steps(args, full):
-    return full // 50 if args.quick else full
-
-
-def train(args, jobs, full, timed=False):
-    jobs = [job | {'steps': steps(args, full)} for job in jobs]
-    return run_jobs(args, reconstruct, jobs, timed)
+# Tables are made in threads, and Matplotlib's text layout is shared.
+_DRAWING = threading.Lock()
 
 
 def panels(rows, columns, height=3.2):
@@ -52,154 +43,134 @@ def panels(rows, columns, height=3.2):
     return figure, figure.subplots(rows, columns, squeeze=False)
 
 
-def save(args, figure, name):
-    args.pages.mkdir(parents=True, exist_ok=True)
-    figure.savefig(args.pages / f'{name}.png', dpi=80)
+def save(run, figure, name):
+    folder = run.pages / 'paper'
+    folder.mkdir(parents=True, exist_ok=True)
+    with _DRAWING:
+        figure.savefig(folder / f'{name}.png', dpi=80)
 
 
-def outcome(r):
-    if r['wrong_pairs']:
-        return f'{r["wrong_pairs"]:,} wrong'
-    return f'{r["history"]["step"][-1]:,} steps, {r["seconds"]:.1f} s'
+def outcome(found):
+    if found['wrong_pairs']:
+        return f'{found["wrong_pairs"]:,} wrong'
+    return found['history']['step'][-1]
 
 
-def synthetic(args):
-    def jobs(*models):
-        return [
-            {'graph': graph, 'model': model, 'hidden': hidden, 'width': width}
-            for graph, hidden in HIDDEN.items()
-            for model, width in models
-        ]
+@table('papers')
+def paper_grids(run):
+    yield 'Steps', *HIDDEN
+    sizes = [{'graph': graph, 'hidden': h} for graph, h in HIDDEN.items()]
+    models = 'GAE', 'DGAE', '2GAE', '4GAE', 'CGAE'
+    narrow = run(reconstruct, *sizes, model=models, width=[8], steps=[5000])
+    wide = run(reconstruct, *sizes, model=['GAE'], width=[100], steps=[5000])
+    yield 'GAE, h₂=100', *map(outcome, wide)
+    for model in models:
+        yield model, *(outcome(x) for x in narrow if x['model'] == model)
 
-    ours = [(m, 8) for m in ('DGAE', '2GAE', '4GAE', 'CGAE', 'Default')]
-    stock = [('GAE', 8), ('GAE', 100)]
-    results = train(args, jobs(*stock), 5000)
-    results += train(args, jobs(*ours), 5000, timed=True)
-    header('Model', 'h₂', *HIDDEN)
-    for model in stock + ours:
-        found = [r for r in results if (r['model'], r['width']) == model]
-        row(*model, *(f'{outcome(r)} ({r["bernoulli"]:,})' for r in found))
     figure, axes = panels(2, 2)
     for ax, graph in zip(axes.flat, HIDDEN, strict=True):
-        fields = (
-            select(results, f, graph=graph, width=8)
-            for f in ('model', 'history')
-        )
-        plot_wrong_pairs(dict(zip(*fields, strict=True)), ax=ax)
+        histories = select(narrow, 'history', graph=graph)
+        plot_wrong_pairs(dict(zip(models, histories, strict=True)), ax=ax)
         ax.set_xscale('symlog', linthresh=100, linscale=0.3)
         ax.set(title=graph, xlim=(0, None))
-    save(args, figure, 'synthetic')
+    save(run, figure, 'synthetic')
 
 
-def molecule(args):
+@table('papers')
+def paper_molecules(run):
+    yield 'Model', 'Graphs', 'h₂', 'First exact'
     jobs = [
         {'model': 'DGAE', 'source': source, 'widths': [4, 6, 8, 10]}
         for source in reversed(MOLECULES)
     ]
     jobs.append({'model': 'GAE', 'source': None, 'widths': [10, 20, 40, 80]})
-    jobs = [job | {'steps': steps(args, 2000)} for job in jobs]
-    results = run_jobs(args, molecule_widths, jobs)
-    header('Model', 'Graphs', 'Widths tried', 'First exact at each', 'Never')
+    found = run(molecule_widths, *jobs, steps=[2000])
+    for model in 'DGAE', 'GAE':
+        first = sum(select(found, 'first', model=model), [])
+        widths = select(found, 'widths', model=model)[0]
+        counts = [first.count(width) for width in widths]
+        lists = (', '.join(map(str, x)) for x in (widths, counts))
+        yield model, len(first), *lists
+
     figure, axes = panels(1, 5, 2.6)
-    for ax, r in zip(axes.flat, results, strict=True):
-        counts = [r['first'].count(width) for width in [*r['widths'], None]]
-        name = f'{r["source"] or "A sample"} ({len(r["first"])})'
-        lists = (', '.join(map(str, x)) for x in (r['widths'], counts[:-1]))
-        row(r['model'], name, *lists, counts[-1])
-        ax.bar([*map(str, r['widths']), 'none'], counts)
-        ax.set(title=f'{r["model"]}\n{name}', xlabel='first exact at h₂')
-    save(args, figure, 'molecules')
+    for ax, x in zip(axes.flat, found, strict=True):
+        counts = [x['first'].count(width) for width in [*x['widths'], None]]
+        name = f'{x["source"] or "A sample"} ({len(x["first"])})'
+        ax.bar([*map(str, x['widths']), 'none'], counts)
+        ax.set(title=f'{x["model"]}\n{name}', xlabel='first exact at h₂')
+    save(run, figure, 'molecules')
 
 
-def citation_jobs(names, models, **options):
-    return [
-        {'graph': graph, 'model': model, 'hidden': 2 * width, 'width': width}
-        | options
-        for graph in names
-        for model in models
-        for width in WIDTHS
-    ]
+def wrong_pairs(run, graph, model, **options):
+    """Returns a model's wrong pairs at each of the ``WIDTHS``."""
+    job = {'graph': graph, 'model': model, 'steps': 3000} | options
+    jobs = [job | {'hidden': 2 * width, 'width': width} for width in WIDTHS]
+    return select(run(reconstruct, *jobs), 'wrong_pairs')
 
 
-def entries(results, **wanted):
-    fields = (select(results, f, **wanted) for f in ('wrong_pairs', 'rank'))
-    return [f'{2 * w:,} (rank {r})' for w, r in zip(*fields, strict=True)]
+@table('papers')
+def paper_citations(run):
+    yield 'Model', 'Cora', 'Cora, variational', 'CiteSeer'
 
+    def entries(pairs):
+        return '; '.join(f'{round(2 * count):,}' for count in pairs)
 
-def citation(args):
-    models = 'GAE', 'DGAE', 'CGAE'
-    results = train(args, citation_jobs(PUBLISHED, models[:1]), 3000)
-    results += train(args, citation_jobs(PUBLISHED, models[1:]), 3000, True)
-    header('Graph', 'Model', *(f'h₂ = {w}' for w in WIDTHS), 'Slowest (s)')
+    best = "The paper's best"
+    curves = {
+        graph: {best: [count / 2 for count in counts]}
+        for graph, counts in PUBLISHED.items()
+    }
+    yield best, '', *(entries(curves[graph][best]) for graph in PUBLISHED)
+    for model in 'GAE', 'DGAE', 'CGAE':
+        cora = curves['Cora'][model] = wrong_pairs(run, 'Cora', model)
+        other = curves['CiteSeer'][model] = wrong_pairs(run, 'CiteSeer', model)
+        twin = wrong_pairs(
+            run, 'Cora', model, variational=True, kl_weight=1e-7
+        )
+        yield model, *map(entries, (cora, twin, other))
+
     figure, axes = panels(1, 2, 3.6)
-    for ax, (graph, best) in zip(axes.flat, PUBLISHED.items(), strict=True):
-        curves = {"The paper's best": [count / 2 for count in best]}
-        row(graph, "The paper's best", *best, '')
-        for model in models:
-            wanted = {'graph': graph, 'model': model}
-            took = round(max(select(results, 'seconds', **wanted)))
-            row(
-                graph,
-                model,
-                *entries(results, **wanted),
-                '' if model == 'GAE' else took,
-            )
-            curves[model] = select(results, 'wrong_pairs', **wanted)
-        curves = {
-            k: {'h₂': WIDTHS, 'wrong_pairs': v} for k, v in curves.items()
+    for ax, (graph, counts) in zip(axes.flat, curves.items(), strict=True):
+        lines = {
+            k: {'h₂': WIDTHS, 'wrong_pairs': v} for k, v in counts.items()
         }
-        plot_wrong_pairs(curves, 'h₂', ax=ax)
+        plot_wrong_pairs(lines, 'h₂', ax=ax)
         ax.set(title=graph, xticks=WIDTHS)
         ax.get_legend().remove()
     figure.legend(*ax.get_legend_handles_labels(), loc='outside right center')
-    save(args, figure, 'citation')
+    save(run, figure, 'citation')
 
 
-def variational(args):
-    names = {'GAE': 'VAE', 'DGAE': 'DVAE', 'CGAE': 'CVAE'}
-    jobs = citation_jobs(['Cora'], names, variational=True, kl_weight=1e-7)
-    results = train(args, jobs, 3000)
-    header('Model', *(f'h₂ = {w}' for w in WIDTHS))
-    for model, name in names.items():
-        row(name, *entries(results, model=model))
-
-
-def regularization(args):
+@table('papers')
+def paper_regularization(run):
     base = {'graph': '27×27 grid', 'model': 'DGAE', 'hidden': 120, 'width': 8}
     changes = {
-        'λ = 1': {'regularization': 1.0},
-        'λ = 1e-7': {'regularization': 1e-7},
-        'λ = 1e-14': {'regularization': 1e-14},
-        'λ = 1e-7, norm squared': {'squared': 1e-7},
-        'λ = 1e-7, h₁ = h₂': {'regularization': 1e-7, 'hidden': 8},
+        'λ=1': {'regularization': 1.0},
+        'λ=1e-7': {'regularization': 1e-7},
+        'λ=1e-14': {'regularization': 1e-14},
+        'λ=1e-7, norm squared': {'squared': 1e-7},
+        'λ=1e-7, h₁=h₂': {'regularization': 1e-7, 'hidden': 8},
     }
-    results = train(args, [base | x for x in changes.values()], 3000)
-    header('Setting', 'Wrong pairs', 'Steps')
-    for name, r in zip(changes, results, strict=True):
-        row(name, r['wrong_pairs'], r['history']['step'][-1])
-
-
-def gallery(args):
-    header('Rank', '(n, a, b, m)', 'Distinct graphs')
-    figure, axes = panels(8, 8, 1.3)
-    settings = [(rank, s) for rank in GALLERY for s in GALLERY[rank]]
-    for line, (rank, setting) in zip(axes, settings, strict=True):
-        found = graphs.low_rank_graphs(rank, *setting)
-        row(rank, setting, len(found))
-        for k, ax in enumerate(line, start=1):
-            plot_graph(found[k * (len(found) - 1) // 8], ax=ax)
-        line[0].set_title(f'Rank {rank}, n = {setting[0]}', size=9, loc='left')
-    save(args, figure, 'gallery')
-
-
-if __name__ == '__main__':
-    experiments = (
-        synthetic, molecule, citation, variational, regularization, gallery,
-    )  # fmt: skip
-    parts = {f.__name__: f for f in experiments}
-    parser = arguments(__doc__, parts)
-    parser.add_argument(
-        '--quick', action='store_true', help='2%% of the steps'
+    found = run(
+        reconstruct, *(base | x for x in changes.values()), steps=[3000]
     )
-    parser.add_argument('--pages', type=Path, default='out/paper')
-    run_parts(parser, parts)
+    yield tuple(changes)
+    yield tuple(map(outcome, found))
+
+
+@table('papers')
+def paper_gallery(run):
+    yield 'Rank', 'Distinct graphs'
+    figure, axes = panels(8, 8, 1.3)
+    lines = iter(axes)
+    for rank, settings in GALLERY.items():
+        counts = []
+        for setting, line in zip(settings, lines, strict=False):
+            found = graphs.low_rank_graphs(rank, *setting)
+            counts.append(f'{len(found):,}')
+            for k, ax in enumerate(line, start=1):
+                plot_graph(found[k * (len(found) - 1) // 8], ax=ax)
+            title = f'Rank {rank}, n = {setting[0]}'
+            line[0].set_title(title, size=9, loc='left')
+        yield rank, '; '.join(counts)
+    save(run, figure, 'gallery')

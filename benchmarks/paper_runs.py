@@ -1,7 +1,6 @@
 """The cutoff paper's models, and single runs of them."""
 
 import random
-import time
 
 import torch
 from torch_geometric.data import Batch, Data
@@ -12,8 +11,6 @@ from pyg_cutoff_decoders import (
     ComplexInnerProductDecoder,
     CutoffDecoder,
     MultiPivotDecoder,
-    factors,
-    sample_edges,
 )
 from pyg_cutoff_decoders.models import (
     ComplexGCNEncoder,
@@ -30,8 +27,6 @@ def build(model, n, hidden, width, variational=False):
     sizes, kind = (n, hidden, width), GCNEncoder
     if model == 'GAE':
         decoder = InnerProductDecoder()
-    elif model == 'Default':
-        decoder = CutoffDecoder(width)
     elif model == 'DGAE':
         decoder = CutoffDecoder(
             width, negative_channels=width // 4, cone=False, bias=False
@@ -54,10 +49,7 @@ def reconstruct(
     data = load(root, graph)
     n = data.num_nodes
     data = Data(edge_index=data.edge_index, num_nodes=n)
-    sizes = model, n, hidden, width, variational
-    # One step loads the kernels.
-    train_reconstruction(build(*sizes), data, steps=1, progress=False)
-    model = build(*sizes)
+    model = build(model, n, hidden, width, variational)
     if squared:
         adjacency = to_dense_adj(data.edge_index)[0]
         options['penalty'] = lambda z: (
@@ -68,28 +60,10 @@ def reconstruct(
                 .sum()
             )
         )
-    start = time.perf_counter()
     report, history = train_reconstruction(
         model, data, progress=False, **options
     )
-    seconds = time.perf_counter() - start
-
-    z = model.encode(None, data.edge_index).detach()
-    drawn = sample_edges(model.decoder, z, either_direction=True)
-    true = data.edge_index
-    both = int(
-        torch.isin(drawn[0] * n + drawn[1], true[0] * n + true[1]).sum()
-    )
-    left, right = (
-        torch.linalg.qr(x.double())[1] for x in factors(model.decoder, z)
-    )
-    return {
-        'wrong_pairs': report.wrong_pairs,
-        'bernoulli': (drawn.size(1) + true.size(1)) // 2 - both,
-        'rank': int(torch.linalg.matrix_rank(left @ right.T, rtol=1e-6)),
-        'seconds': seconds,
-        'history': history,
-    }
+    return {'wrong_pairs': report.wrong_pairs, 'history': history}
 
 
 def molecule_widths(root, model, source, widths, steps):
@@ -124,6 +98,6 @@ def molecule_widths(root, model, source, widths, steps):
     for width in widths:
         if left():
             attempt(left(), width, steps)
-    for k in left()[:40]:  # A quick run leaves hundreds.
+    for k in left():
         attempt([k], widths[-1], 5 * steps // 2)
     return {'first': first}

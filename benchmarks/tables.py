@@ -24,6 +24,7 @@ import statistics
 import threading
 import time
 import warnings
+from argparse import Namespace
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor, Future
 from pathlib import Path
@@ -84,10 +85,12 @@ class Runner:
     """Measures cells in a pool of processes, and keeps each in a file of
     ``out``. A cell that has its file is not measured again."""
 
-    def __init__(self, pool: Executor, root: Path, out: Path) -> None:
+    def __init__(self, pool: Executor, args: Namespace) -> None:
         self.pool = pool
-        self.root = root
-        self.out = out
+        self.root: Path = args.root
+        self.out: Path = args.out
+        self.pages: Path = args.pages
+        self.device: str = args.device
         self._started: dict[Path, Future] = {}
         self._lock = threading.Lock()
 
@@ -135,14 +138,21 @@ def spread(values: Sequence[float]) -> str:
     return f'{percent(values)} ± {percent(statistics.stdev(values))}'
 
 
+def milliseconds(seconds: float) -> str:
+    """Formats a time to two digits, or to whole milliseconds."""
+    value = 1e3 * seconds
+    return f'{value:,.0f}' if value >= 9.95 else f'{value:#.2g}'
+
+
 def markdown(rows: Iterable[Sequence]) -> str:
     header, *body = rows
     lines = []
-    for row in header, ['---'] * len(header), *body:
+    for row in header, *body:
         if len(row) != len(header):
             raise ValueError(f'The row {row} does not fit {header}')
         cells = (f'{x:,}' if type(x) is int else str(x) for x in row)
         lines.append(f'| {" | ".join(cells)} |\n')
+    lines.insert(1, '|---' * len(header) + '|\n')
     return ''.join(lines)
 
 
