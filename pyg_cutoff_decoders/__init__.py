@@ -26,6 +26,7 @@ from .functional.squared import squared_loss
 from .ops.edge import edge_logits
 from .ops.factors import Factors
 from .ops.sparse import SparseRows
+from .pickles import from_pickle
 
 # Training a decoder needs none of these, so each loads on first use.
 _MODULES = {
@@ -88,6 +89,7 @@ __all__ = [
     'evaluate_links',
     'factors',
     'fit_links',
+    'from_pickle',
     'graphs',
     'models',
     'rank_links',

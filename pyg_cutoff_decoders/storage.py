@@ -1,6 +1,7 @@
 """Versioned files, which are written whole or not at all."""
 
 import contextlib
+import io
 import os
 import shutil
 import uuid
@@ -9,10 +10,13 @@ import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import torch
 from torch import Tensor
+
+#: A path, or a binary file that is open.
+File = str | os.PathLike | BinaryIO
 
 
 class Format(NamedTuple):
@@ -46,7 +50,16 @@ class Format(NamedTuple):
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise self.refusal(path, 'has missing or wrong fields') from error
 
-    def write(self, path: str | os.PathLike, content: dict[str, Any]) -> None:
+    def with_header(self, content: dict[str, Any]) -> dict[str, Any]:
+        return {'format': self.tag, 'version': self.version} | content
+
+    def write(self, path: File, content: dict[str, Any]) -> None:
+        content = self.with_header(content)
+        if not isinstance(path, (str, bytes, os.PathLike)):
+            buffer = io.BytesIO()  # If this fails, the file gets nothing.
+            torch.save(content, buffer)
+            _binary(path, 'write').write(buffer.getvalue())
+            return
         path = Path(os.path.realpath(path))
         if not path.parent.is_dir():
             raise FileNotFoundError(
@@ -56,8 +69,7 @@ class Format(NamedTuple):
         mode = 0o600 if path.exists() else 0o666
         try:
             with open(draft, 'xb', opener=partial(os.open, mode=mode)) as file:
-                header = {'format': self.tag, 'version': self.version}
-                torch.save(header | content, file)
+                torch.save(content, file)
                 file.flush()
                 os.fsync(file.fileno())
             if path.exists():
@@ -66,10 +78,10 @@ class Format(NamedTuple):
         finally:
             draft.unlink(missing_ok=True)
 
-    def read(self, path: str | os.PathLike) -> dict[str, Any]:
+    def read(self, path: File) -> dict[str, Any]:
         """Returns the content on the CPU, in the newest version. From torch
         2.10 on, no code in the file can run."""
-        with open(path, 'rb') as file:
+        with _opened(path) as file:
             try:
                 _check_sums(file)
                 file.seek(0)
@@ -77,6 +89,11 @@ class Format(NamedTuple):
             except Exception as error:  # Torch raises half a dozen kinds.
                 fault = 'is truncated, damaged or foreign'
                 raise self.refusal(path, fault) from error
+        return self.upgraded(saved, path)
+
+    def upgraded(self, saved: Any, path: Any) -> dict[str, Any]:
+        """Checks the header of what came from ``path``, and returns that in
+        the newest version."""
         if not isinstance(saved, dict) or saved.get('format') != self.tag:
             raise self.refusal(path, f'holds no {self.noun}')
         version = saved.get('version')
@@ -103,6 +120,27 @@ def moved(value: Any, device: torch.device) -> Any:
     if isinstance(value, (list, tuple)):
         return [moved(x, device) for x in value]
     return value
+
+
+def _binary(file: Any, method: str) -> BinaryIO:
+    if isinstance(file, io.TextIOBase) or not hasattr(file, method):
+        raise TypeError(
+            f"'path' must be a path, or a file that is open in the mode "
+            f"'{method[0]}b' (got a '{type(file).__name__}')"
+        )
+    return file
+
+
+def _opened(path: File) -> BinaryIO:
+    """Returns a file to seek in. The caller's own file stays open."""
+    if isinstance(path, (str, bytes, os.PathLike)):
+        return open(path, 'rb')
+    if not (content := _binary(path, 'read').read()):
+        raise ValueError(
+            "'path' has no bytes left to read; if you have just written it, "
+            "call 'seek(0)' first"
+        )
+    return io.BytesIO(content)
 
 
 def _check_sums(file: Any) -> None:

@@ -499,6 +499,7 @@ def test_plots(twins):
 def test_no_public_name_is_left_out():
     # These take sizes and return CPU tensors, so no device can reach them.
     deviceless = {'grid_embedding', 'star_embedding'}
+    deviceless.add('from_pickle')  # It returns an empty object.
     source = inspect.getsource(inspect.getmodule(use))
     for module in package, bounds, graphs, models, transforms:
         prefix = module.__name__.partition('.')[2] or 'package'

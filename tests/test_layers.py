@@ -12,9 +12,9 @@ import pyg_cutoff_decoders as package
 ROOT = Path(package.__file__).parent
 # From the bottom up.
 LAYERS = [
-    'storage', 'kernels', 'inputs', 'edges', 'pairs', 'ops', 'decoders',
-    'functional', 'graphs', 'transforms', 'embedding', 'bounds', 'models',
-    'evidence', 'predictor', 'plots',
+    'storage', 'pickles', 'kernels', 'inputs', 'edges', 'pairs', 'ops',
+    'decoders', 'functional', 'graphs', 'transforms', 'embedding', 'bounds',
+    'models', 'evidence', 'predictor', 'plots',
 ]  # fmt: skip
 FILES = [
     path.relative_to(ROOT)

@@ -4,6 +4,7 @@ from torch.nn import Module, Parameter
 from torch.nn.functional import pad
 
 from ..inputs.checks import check_device
+from ..pickles import Portable
 
 torch.fx.wrap('check_device')
 
@@ -16,7 +17,7 @@ STRUCTURES = {
 }
 
 
-class Band(Module):
+class Band(Module, Portable):
     """A banded square matrix, stored as its difference from the identity,
     to which weight decay therefore pulls it."""
 

@@ -13,12 +13,13 @@ from ..ops.backend import check_backend
 from ..ops.edge import keep_used_rows, score_edges
 from ..ops.factors import Factors, full_dtype, join, multiply_out
 from ..ops.sparse import SparseRows, dense_term, from_the_start
+from ..pickles import Portable
 from .altered import refuse_altered
 from .output import dense_output, edge_dtype, edge_output
 from .replica import evaluating
 
 
-class FactorDecoder(InnerProductDecoder):
+class FactorDecoder(InnerProductDecoder, Portable):
     r"""The base class of decoders whose logits are a product of two thin
     matrices.
 

@@ -8,6 +8,7 @@ from torch.nn import Module, ModuleList
 from ..inputs.checks import check_count, check_width
 from ..inputs.indices import MAX_NODES
 from ..ops.factors import Factors, full_dtype
+from ..pickles import Portable
 from .band import STRUCTURES, Band
 from .base import FactorDecoder
 
@@ -134,7 +135,7 @@ class MultiPivotDecoder(FactorDecoder):
         return f'{type(self).__name__}({channels}, {options})'
 
 
-class _Pivot(Module):
+class _Pivot(Module, Portable):
     """One term of the sum."""
 
     def __init__(

@@ -17,9 +17,10 @@ from ..inputs.checks import (
 from ..inputs.indices import MAX_NODES
 from ..ops.factors import full_dtype
 from ..ops.refine import refine
+from ..pickles import Portable
 
 
-class GraphiteRefinement(Module):
+class GraphiteRefinement(Module, Portable):
     r"""The iterative refinement from the `"Graphite: Iterative Generative
     Modeling of Graphs" <https://arxiv.org/abs/1803.10459>`_ paper.
 

@@ -18,6 +18,7 @@ from ..kernels.torch_backend.edge import row_norm
 from ..ops.backend import check_backend
 from ..ops.edge import score_parts
 from ..ops.factors import Factors, full_dtype
+from ..pickles import Portable
 from .base import FactorDecoder
 from .output import edge_output
 
@@ -25,7 +26,7 @@ from .output import edge_output
 MAX_RELATIONS = 10**6
 
 
-class RelationalDecoder(Module):
+class RelationalDecoder(Module, Portable):
     r"""A decoder of typed edges, with a matrix for each relation.
 
     .. math::

@@ -2,11 +2,14 @@
 
 import datetime
 import json
+import re
 import unicodedata
 from collections.abc import Hashable, Iterable, Sequence
+from decimal import Decimal
 from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import torch
@@ -14,6 +17,8 @@ from torch import Tensor
 
 #: The labels of one side's nodes. A range stands for the nodes' own indices.
 Names = Sequence[Any]
+# Text that a reader of CSV files would turn into a number.
+_NUMERAL = re.compile(r'\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*')
 
 
 class Labels(list):
@@ -130,11 +135,47 @@ def nearest(names: Names, label: Any) -> str:
     """Returns the end of a message, with what a misspelt label may mean."""
     text = str(label).casefold().strip()
     texts = {str(x).casefold(): x for x in names[:200_000]}
-    # A title is often given without its end, such as a year.
-    close = [x for x in texts if len(text) > 2 and x.startswith(text)]
-    close = sorted(close, key=len)[:3] or get_close_matches(text, texts)
+    if _NUMERAL.fullmatch(text):  # A number with like digits is no guess.
+        numerals = filter(_NUMERAL.fullmatch, texts)
+        close = [x for x in numerals if _value(x) == _value(text)][:3]
+    elif not isinstance(label, str):
+        close = [text] if text in texts else []
+    else:
+        # A title is often given without its end, such as a year.
+        close = [x for x in texts if len(text) > 2 and x.startswith(text)]
+        close = sorted(close, key=len)[:3] or get_close_matches(text, texts)
     shown = ' or '.join(repr(texts[x]) for x in close)
     return f'; did you mean {shown}?' if close else ''
+
+
+def _value(numeral: str) -> float:
+    """Returns the number that some text spells. Long ids stay exact."""
+    is_id = numeral.isdigit() and len(numeral) < 100
+    return int(numeral) if is_id else float(numeral)
+
+
+def _mixed_codes(labels: Labels) -> tuple[Any, str] | None:
+    """Returns a number and a text that spells one, if ``labels`` have both.
+    Where it can, it picks two that are equal."""
+    if str not in labels.types or labels.types.isdisjoint([int, float]):
+        return None
+    texts = [x for x in labels if type(x) is str and _NUMERAL.fullmatch(x)]
+    for text in texts:
+        if (at := labels.positions.get(_value(text))) is not None:
+            return labels[at], text
+    number = next(x for x in labels if type(x) in (int, float))
+    return (number, texts[0]) if texts else None
+
+
+def refuse_mixed_codes(labels: Labels, name: str) -> None:
+    """Raises for codes of which only some were read as numbers. The number 21
+    may then stand for '0021', and need not."""
+    if (found := _mixed_codes(labels)) is not None:
+        raise ValueError(
+            f'{name} has both the number {found[0]!r} and the text '
+            f'{found[1]!r} as labels; give all codes one type. To keep their '
+            f"leading zeros, read a file with 'dtype=str' for that column"
+        )
 
 
 def refuse_lookalikes(labels: Labels, name: str) -> None:
@@ -181,6 +222,8 @@ def extend(names: Names, wanted: Names, name: str) -> tuple[Names, Tensor]:
     joined.positions = old.positions.copy()
     joined.positions.update((x, size + k) for x, k in new.positions.items())
     refuse_lookalikes(joined, name)
+    if _mixed_codes(old) is None:  # Those of a NetworkX graph may be mixed.
+        refuse_mixed_codes(joined, name)
     return joined, found
 
 
@@ -194,6 +237,17 @@ def are_ambiguous(names: Names) -> bool:
     return any(type(x) is int and x != k for k, x in enumerate(names))
 
 
+def refuse_unstorable(labels: Names | None, name: str) -> None:
+    """Raises for labels that a predictor's file could not hold."""
+    if labels is None or isinstance(labels, range):
+        return
+    odd = [x for x in labels if type(x) not in (str, int)]
+    try:
+        to_json(odd)
+    except TypeError as error:
+        raise TypeError(f"'{name}' has an odd label. {error}") from None
+
+
 def to_json(value: Any) -> str:
     """Returns labels as JSON, which is far quicker to read back than a
     restricted pickle."""
@@ -205,6 +259,8 @@ def from_json(text: str) -> Any:
 
 
 def _encode(label: Any) -> dict[str, str]:
+    if isinstance(label, (UUID, Decimal)):
+        return {'UUID' if isinstance(label, UUID) else 'Decimal': str(label)}
     if isinstance(label, np.datetime64):
         return {'datetime64': str(label)}
     if isinstance(label, datetime.date):
@@ -213,8 +269,9 @@ def _encode(label: Any) -> dict[str, str]:
         timed = isinstance(label, datetime.datetime)
         return {'datetime' if timed else 'date': label.isoformat()}
     raise TypeError(
-        f"To be saved, 'labels' must be strings, numbers, dates or tuples of "
-        f"them (got a '{type(label).__name__}'); relabel the graph first"
+        f"To be saved, 'labels' must be strings, numbers, dates, UUIDs or "
+        f"tuples of them (got a '{type(label).__name__}'); relabel the graph "
+        f"first, as with 'str'"
     )
 
 
@@ -226,7 +283,11 @@ def _decode(fields: dict[str, str]) -> Any:
         import pandas
 
         return pandas.Timestamp(text)
-    if kind == 'datetime64':
-        return np.datetime64(text)
-    kinds = {'date': datetime.date, 'datetime': datetime.datetime}
-    return kinds[kind].fromisoformat(text)
+    readers: dict[str, Any] = {
+        'date': datetime.date.fromisoformat,
+        'datetime': datetime.datetime.fromisoformat,
+        'datetime64': np.datetime64,
+        'Decimal': Decimal,
+        'UUID': UUID,
+    }
+    return readers[kind](text)

@@ -18,6 +18,7 @@ from .labels import (
     locate,
     nearest,
     refuse_lookalikes,
+    refuse_mixed_codes,
 )
 from .schema import Schema
 
@@ -36,7 +37,7 @@ def read_table(
     check_flag(bipartite, 'bipartite')
     columns = {k: v for k, v in columns.items() if v is not None}
     values = _columns(table, columns)
-    (sources, i), (targets, j) = (_factorize(values[x]) for x in ROLES[:2])
+    (sources, i), (targets, j) = (factorize(values[x]) for x in ROLES[:2])
     found: Fields = {'columns': columns}
     a, b = columns['source'], columns['target']
     if isinstance(a, str) and len(a) > 1 and a in sources and b in targets:
@@ -67,12 +68,13 @@ def read_table(
         found['labels'] = sources, targets
         size = len(sources), len(targets)
     else:
+        refuse_mixed_codes(labels, 'The table')
         i, j = locate(labels, sources)[i], locate(labels, targets)[j]
         found['labels'] = labels
         found['directed'] = None if directed is None else bool(directed)
         size = len(labels), len(labels)
     if 'relation' in columns:
-        found['relations'], found['edge_type'] = _factorize(values['relation'])
+        found['relations'], found['edge_type'] = factorize(values['relation'])
     if (column := values.get('weight')) is not None:
         found['edge_weight'] = _numbers(column, column).double()
     if (column := values.get('time')) is not None:
@@ -127,7 +129,7 @@ def _are_whole(values: np.ndarray) -> bool:
     return bool((abs(values) < exact).all() and (values % 1 == 0).all())
 
 
-def _factorize(column: Any) -> tuple[Labels, Tensor]:
+def factorize(column: Any) -> tuple[Labels, Tensor]:
     """Returns a column's sorted labels, and each row's place among them."""
     if column.dtype.name == 'category':
         column = column.astype(column.cat.categories.dtype)
@@ -157,6 +159,7 @@ def _factorize(column: Any) -> tuple[Labels, Tensor]:
             f'in, or drop such rows'
         )
     refuse_lookalikes(labels, f'The column {column.name!r}')
+    refuse_mixed_codes(labels, f'The column {column.name!r}')
     return labels, locate(labels, distinct)[np.array(codes, np.int64)]
 
 

@@ -1,6 +1,5 @@
 """An embedding, what is known about it, and its file."""
 
-import os
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -8,7 +7,7 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from ..decoders.cutoff import CutoffDecoder
-from ..storage import Format
+from ..storage import File, Format
 
 _FORMAT = Format('GraphEmbedding', 'graph embedding')
 _FIELDS = {
@@ -63,12 +62,13 @@ class GraphEmbedding:
                 learn_weight=False,
             ).to(self.z)
 
-    def save(self, path: str | os.PathLike) -> None:
+    def save(self, path: File) -> None:
         r"""Writes the embedding. If that fails, an old file stays whole.
         A file that is replaced keeps its permissions.
 
         Args:
-            path (str or os.PathLike): The file, in an existing folder.
+            path (str, os.PathLike or file): A path in an existing folder, or
+                an open binary file.
         """
         content = {name: getattr(self, name) for name in _FIELDS}
         if not _is_whole(content):
@@ -84,13 +84,11 @@ class GraphEmbedding:
         _FORMAT.write(path, content)
 
     @classmethod
-    def load(
-        cls, path: str | os.PathLike, device: Any = 'cpu'
-    ) -> 'GraphEmbedding':
+    def load(cls, path: File, device: Any = 'cpu') -> 'GraphEmbedding':
         r"""Reads what :meth:`save` wrote. No code in the file is run.
 
         Args:
-            path (str or os.PathLike): The file.
+            path (str, os.PathLike or file): A path, or an open binary file.
             device (torch.device or str, optional): Where to put the embedding.
                 (default: :obj:`"cpu"`)
         """

@@ -1,5 +1,6 @@
 """What the decoders that add evidence to another decoder share."""
 
+import copy
 from typing import Any, TypeVar
 
 import torch
@@ -22,6 +23,7 @@ from ..inputs.indices import read_times, read_types
 from ..ops.factors import Factors, full_dtype, multiply_out
 from ..ops.sparse import SparseRows, from_the_start
 from ..pairs.space import refuse_types
+from ..pickles import with_version, without_version
 from .base import Evidence
 from .calibration import calibrate
 from .examples import Lists
@@ -410,6 +412,23 @@ class EvidenceDecoder(FactorDecoder):
         ids = (torch.arange(n, device='cpu') for n in self.graph.shape)
         index = torch.cartesian_prod(*ids).T
         return self.forward(z, index, sigmoid=sigmoid).view(self.graph.shape)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        state['graph'] = state.pop('evidence').graph  # The rest is derived.
+        return with_version(state)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = without_version(state)
+        graph = state.pop('graph')
+        super().__setstate__(state)
+        self.hold(graph)
+
+    def __deepcopy__(self: Self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = object.__new__(type(self))
+        memo[id(self.evidence)] = self.evidence  # It never changes.
+        vars(twin).update(copy.deepcopy(super().__getstate__(), memo))
+        return twin
 
     def _save_to_state_dict(
         self, destination: dict[str, Any], prefix: str, keep_vars: bool

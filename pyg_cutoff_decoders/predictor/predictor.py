@@ -1,6 +1,5 @@
 """A trained model, made ready to answer."""
 
-import os
 import threading
 from typing import Any
 
@@ -14,11 +13,11 @@ from ..functional.evaluation import LinkMetrics
 from ..functional.ranker import left_out
 from ..functional.ranking import best_links
 from ..inputs.checks import check_count
-from ..storage import moved
+from ..storage import File, moved
 from .explanation import Explanation, explain
 from .features import read_features, with_nodes_of
 from .files import FORMAT, pack, unpack
-from .reading import CPU, read_links, refuse_new_nodes
+from .reading import CPU, read_links, read_new_links, refuse_new_nodes
 from .requests import as_stored, best, judge_lists, suggestion_table
 from .state import State
 from .wrapping import wrap
@@ -274,8 +273,9 @@ class LinkPredictor:
 
         Args:
             graph (pandas.DataFrame or torch.Tensor): The new links, in any
-                :doc:`form </conventions>`. A missing weight is 1, and a
-                missing time is the latest so far.
+                :doc:`form </conventions>`. A table needs the columns that the
+                fit read. Otherwise a missing weight is 1, and a missing time
+                is the latest so far.
             x (pandas.DataFrame or torch.Tensor, optional): Features as in
                 :func:`fit_links`: a table of any nodes, or a row for each new
                 node or for each node. (default: those of a PyG :obj:`graph`)
@@ -287,7 +287,7 @@ class LinkPredictor:
         x = x if is_named else node_features(graph)
         with _ADDING, torch.inference_mode(False), torch.no_grad():
             old = self._state.graph
-            links = read_links(graph, old, 'graph', ('weight', 'time')).edges
+            links = read_new_links(graph, old)
             links = with_nodes_of(x, as_stored(self._state, links, 'graph'))
             state, links = self._state.with_room_for(links)
             rows = read_features(x, links, is_table(graph), old)
@@ -297,25 +297,24 @@ class LinkPredictor:
                 self._state = state.adding(links, rows)
         return self
 
-    def save(self, path: str | os.PathLike) -> None:
+    def save(self, path: File) -> None:
         r"""Writes the predictor. If that fails, an old file stays whole.
 
         Args:
-            path (str or os.PathLike): The file, in an existing folder.
+            path (str, os.PathLike or file): A path in an existing folder, or
+                an open binary file.
         """
         validation = {name: vars(x) for name, x in self.validation.items()}
         content = {'chosen': self.chosen, 'validation': validation}
         FORMAT.write(path, moved(pack(self._state) | content, CPU))
 
     @classmethod
-    def load(
-        cls, path: str | os.PathLike, device: Any = 'cpu'
-    ) -> 'LinkPredictor':
+    def load(cls, path: File, device: Any = 'cpu') -> 'LinkPredictor':
         r"""Reads what :meth:`save` wrote. With torch 2.10 or later, no code in
         the file is run.
 
         Args:
-            path (str or os.PathLike): The file.
+            path (str, os.PathLike or file): A path, or an open binary file.
             device (torch.device or str, optional): Where to answer.
                 (default: :obj:`"cpu"`)
         """

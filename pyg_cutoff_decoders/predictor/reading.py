@@ -8,7 +8,14 @@ import torch
 from ..edges.containers import bipartite_marks, is_networkx, is_table
 from ..edges.edge_set import EdgeSet, as_edge_set
 from ..edges.keys import decode, union
-from ..edges.labels import Labels, are_ambiguous, locate, unknown
+from ..edges.labels import (
+    Labels,
+    are_ambiguous,
+    locate,
+    nearest,
+    refuse_unstorable,
+    unknown,
+)
 from ..edges.numbering import is_labelled
 from ..edges.splits import Reader, Split, are_edges, read_split
 from ..edges.table import ROLES
@@ -37,7 +44,7 @@ def read_graph(
                 f"'num_nodes' must be left out for a table, whose labels are "
                 f'its nodes (got {num_nodes})'
             )
-        return _with_direction(edges), CPU
+        return _settled(edges), CPU
     edges = as_edge_set(graph, 'graph', num_nodes, directed=directed)
     if bipartite and is_networkx(graph):
         edges = _two_sides(edges, graph)
@@ -50,14 +57,22 @@ def read_graph(
             f"'edge_index' with 'num_nodes=(n, m)'"
         )
     device = edges.edge_index.device
-    return _with_direction(edges.owned('graph', CPU)), device
+    return _settled(edges.owned('graph', CPU)), device
 
 
-def _with_direction(graph: EdgeSet) -> EdgeSet:
+def _settled(graph: EdgeSet) -> EdgeSet:
+    """Returns ``graph`` with its direction, if its labels can be saved."""
+    if graph.node_types is None:
+        for end in range(1 + bool(graph.bipartite)):
+            refuse_unstorable(graph.names(end), 'graph')
+    refuse_unstorable(graph.relations, 'relation')
+    refuse_unstorable([*(graph.columns or {}).values()], 'graph.columns')
     graph.check_direction('graph')
     directed = graph.directed
     i, j = graph.edge_index
     if graph.edge_type is not None:
+        if directed is False and not graph.bipartite:
+            _refuse_one_way_triples(graph)
         directed = True
     elif directed is None and not graph.bipartite and (i != j).any():
         if (reciprocity := graph.reciprocity()) == 'none':
@@ -73,6 +88,16 @@ def _with_direction(graph: EdgeSet) -> EdgeSet:
         may_be_transposed=False,
         node_ids=None,
     )
+
+
+def _refuse_one_way_triples(graph: EdgeSet) -> None:
+    reverse = graph.replace(edge_index=graph.edge_index.flip(0))
+    if not are_edges(reverse, graph, undirected=False, typed=True).all():
+        raise ValueError(
+            "'directed' must be True for links with relations, unless each is "
+            'listed both ways (got False); list the reverse of each link that '
+            'has no direction'
+        )
 
 
 def with_dense_types(graph: EdgeSet) -> EdgeSet:
@@ -120,12 +145,18 @@ def _two_sides(edges: EdgeSet, graph: Any, like: Any = None) -> EdgeSet:
     )
 
 
-def in_order(graph: EdgeSet, repeats: bool) -> EdgeSet:
+def in_order(
+    graph: EdgeSet, repeats: bool, keep_mirrors: bool = False
+) -> EdgeSet:
     """Returns the rows in an order that does not depend on the given one.
 
-    An undirected edge is listed once, with its lower index first. Only a typed
-    graph keeps loops. A row that stands twice counts once, unless the graph
-    has weights or times, or is about ``repeats``.
+    Only a typed graph keeps loops. A row that stands twice counts once, unless
+    the graph has weights or times, or is about ``repeats``.
+
+    An undirected edge is listed once, with its lower index first. An event
+    with a time keeps its direction, as its *mirror* may be added later: the
+    same event from its other end. The history counts those two once, so with
+    ``keep_mirrors`` both rows stay, and rows count alike in any batches.
     """
     undirected = graph.directed is False and not graph.bipartite
     typed = graph.edge_type is not None
@@ -139,14 +170,39 @@ def in_order(graph: EdgeSet, repeats: bool) -> EdgeSet:
         types, i = decode(rows, graph.shape[0]) if typed else (None, rows)
         return graph.replace(edge_index=torch.stack([i, j]), edge_type=types)
     columns = [x.numpy() for x in (*values, keys)]
+    if undirected and graph.time is not None:
+        columns.insert(0, graph.edge_index[0].numpy())
     order = torch.from_numpy(np.lexsort(columns))
-    if undirected and not typed:
+    if graph.time is not None:
+        order = order if keep_mirrors else order[~graph.is_mirror()[order]]
+    elif undirected and not typed:
         forward = torch.lt(*graph.edge_index)[order]
         halves = order[forward], order[~forward]
         if all(x[halves[0]].equal(x[halves[1]]) for x in (keys, *values)):
             order = halves[0]  # The graph listed each edge twice.
         graph = graph.replace(edge_index=graph.edge_index.sort(dim=0).values)
     return graph.select(order)
+
+
+def read_new_links(given: Any, graph: EdgeSet) -> EdgeSet:
+    """Returns the links to add to ``graph``. A table needs every column that
+    the graph was read from, and new labels must be fit to be saved."""
+    if is_table(given) and len(given) > 0:
+        names = graph.columns or {}
+        wanted = (names[x] for x in ('weight', 'time') if x in names)
+        if missing := [x for x in wanted if x not in given]:
+            raise ValueError(
+                f"'graph' must have the columns {missing}, as the table that "
+                f'the predictor was built on (got {[*given.columns][:20]})'
+                f'{nearest([*given.columns], missing[0])}'
+            )
+    links = read_links(given, graph, 'graph', ('weight', 'time')).edges
+    for end, size in enumerate(graph.shape):
+        # A user's own decoder may have come with labels of any type.
+        usual = {*map(type, graph.names(end)[:1])} - {tuple}
+        new = [x for x in links.names(end)[size:] if type(x) not in usual]
+        refuse_unstorable(new, 'graph')
+    return links
 
 
 def read_links(
@@ -169,10 +225,13 @@ def read_links(
         edges = edges.replace(bipartite=graph.bipartite)
 
     def aligned(part: EdgeSet) -> EdgeSet:
-        part = Reader(graph).in_model_indices(part, name).owned(name, CPU)
+        part = Reader(graph).in_model_indices(part, name)
         if by_label:
-            return part.numbered_as(graph, name)
+            return part.owned(name, CPU).numbered_as(graph, name)
         size = tuple(map(max, part.shape, graph.shape))
+        if None in part.stated_size:
+            part = part.replace(stated_size=size)
+        part = part.owned(name, CPU)
         return part.replace(stated_size=size, labels=graph.labels)
 
     split = read_split(given, edges, name)
@@ -237,7 +296,7 @@ def _weighted(graph: EdgeSet) -> EdgeSet:
 
 def joined(graph: EdgeSet, links: EdgeSet, repeats: bool) -> EdgeSet:
     """Returns ``graph`` followed by ``links``, which have all nodes."""
-    links = in_order(links, repeats)
+    links = in_order(links, repeats, keep_mirrors=True)
     if graph.edge_weight is not None or links.edge_weight is not None:
         graph, links = map(_weighted, (graph, links))
     elif graph.time is None and not repeats:
