@@ -1,5 +1,5 @@
-"""From a table of ratings to suggestions, reasons and a file, and on to the
-next day's rows. It needs the extras `tables` and `plots`."""
+"""From a table of ratings to suggestions, reasons and a file, and on through
+a day of service. It needs the extras `tables` and `plots`."""
 
 import argparse
 from pathlib import Path
@@ -51,14 +51,29 @@ for name, found in predictor.validation.items():
 args.out.mkdir(parents=True, exist_ok=True)
 predictor.save(args.out / 'predictor.pt')
 
-predictor = LinkPredictor.load(args.out / 'predictor.pt').add(tomorrow)
+predictor = LinkPredictor.load(args.out / 'predictor.pt')
+print(f'\nFor {newcomer}, who is a new customer:')
+lists = predictor.suggest_all(3, sources=[newcomer], unknown='new')
+print(lists.to_string(index=False))
+
+predictor.add(tomorrow)
+print(f"\nAfter the day's {len(tomorrow)} new rows:")
+lists = predictor.suggest_all(3, sources=[newcomer])
+print(lists.to_string(index=False))
+explanation = predictor.explain(newcomer, lists.item[0])
+print(f'\n{explanation}')
+plot_explanation(explanation).savefig(args.out / 'explanation.png', dpi=100)
 print(f'\nOn the rows that it has not seen:\n{predictor.evaluate(test, k=10)}')
 
-print(f'\nFor {newcomer}, who came after the fit:')
-print(predictor.suggest_all(3, sources=[newcomer]).to_string(index=False))
-explanation = predictor.explain(newcomer, predictor.suggest(newcomer)[0][0])
-print(f'\n{explanation}')
+sold_out = lists.item[:2].tolist()
+print(f'\nWith {sold_out} out of stock:')
+lists = predictor.suggest_all(3, sources=[newcomer], exclude=sold_out)
+print(lists.to_string(index=False))
 
-plot_explanation(explanation).savefig(args.out / 'explanation.png', dpi=100)
-predictor.suggest_all(k=10).to_csv(args.out / 'suggestions.csv', index=False)
-print(f'\nSaved the suggestions, a picture and the predictor in {args.out}')
+leaver = today.user.tolist()[0]
+predictor.remove(sources=[leaver]).save(args.out / 'predictor.pt')
+print(f'\n{leaver} closed the account, and is erased from the file.')
+
+lists = predictor.suggest_all(k=10, exclude=sold_out)
+lists.to_csv(args.out / 'suggestions.csv', index=False)
+print(f'Saved the suggestions, a picture and the predictor in {args.out}')

@@ -177,10 +177,13 @@ def test_anomalies(run):
 
 
 def test_recommend(run):
-    assert 'base rate' in run('recommend.py')
+    out = run('recommend.py')
+    assert 'base rate' in out
     assert Path('out/explanation.png').read_bytes().startswith(b'\x89PNG')
     lines = Path('out/suggestions.csv').read_text().splitlines()
     assert lines[0] == 'user,item,rank,logit,probability' and len(lines) > 100
+    erased = re.search(r'(.+) closed the account', out)[1]
+    assert erased.encode() not in Path('out/predictor.pt').read_bytes()
 
 
 def test_mini_batch(run):

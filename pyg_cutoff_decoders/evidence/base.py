@@ -34,6 +34,32 @@ class Reason(NamedTuple):
     text: str
 
 
+class Edit(NamedTuple):
+    """How a graph lost some of its links and nodes, or was renumbered."""
+
+    #: Which of the links are left. They keep their order.
+    kept: Tensor
+    #: For each side, the index that each node had, or -1 for a new node.
+    origins: Sequence[Tensor]
+    #: For each side, the index that each old node has, or -1 if it is gone.
+    places: Sequence[Tensor]
+
+    def moves(self, end: int) -> bool:
+        """Returns whether the nodes of a side have changed."""
+        same = torch.arange(len(self.places[end]), device='cpu')
+        return not self.origins[end].equal(same)
+
+    def rows(self, x: Tensor, end: int) -> Tensor:
+        """Returns a side's rows in the new order, with zeros for new nodes."""
+        if not self.moves(end):
+            return x
+        origin = self.origins[end].to(x.device)
+        if len(x) == 0:
+            return x.new_zeros(len(origin), *x.shape[1:])
+        out = x.index_select(0, origin.clamp(min=0))
+        return out.index_fill_(0, (origin < 0).nonzero()[:, 0], 0)
+
+
 class Evidence:
     """Numbers that a graph gives about any pair of nodes, called its columns.
 
@@ -113,9 +139,9 @@ class Evidence:
         nodes. ``x`` holds any features that came with them, for each side."""
         return self.on(graph)
 
-    def renumbered(self, graph: EdgeSet, index: Tensor) -> 'Evidence':
-        """Returns :meth:`on`, for its own graph with node ``i`` renamed to
-        ``index[i]``. The entries past its own nodes are those of new nodes."""
+    def edited(self, graph: EdgeSet, edit: Edit) -> 'Evidence':
+        """Returns :meth:`on`, for what an ``edit`` made of its own graph. It
+        must keep no row of a node that is gone."""
         return self.on(graph)
 
     def replace(self: Self, **fields: Any) -> Self:
@@ -200,12 +226,6 @@ def all_nodes(graph: EdgeSet, query: Query) -> Tensor:
     """Returns every candidate of each query, as a ``[Q, M]`` view."""
     nodes = torch.arange(graph.shape[not query.reverse], device='cpu')
     return nodes.expand(len(query.node), -1)
-
-
-def moved_rows(x: Tensor, index: Tensor) -> Tensor:
-    """Returns row ``i`` of ``x`` as row ``index[i]``, and zeros elsewhere."""
-    out = x.new_zeros(len(index), *x.shape[1:])
-    return out.index_copy_(0, index[: len(x)], x)
 
 
 def row_products(

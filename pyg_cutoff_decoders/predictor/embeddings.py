@@ -12,7 +12,7 @@ from ..decoders.cutoff import CutoffDecoder
 from ..decoders.relational import RelationalDecoder
 from ..decoders.scores import Query
 from ..edges.edge_set import EdgeSet
-from ..evidence.base import Evidence
+from ..evidence.base import Edit, Evidence
 from ..evidence.head import Head
 from ..evidence.logits import Logits
 from ..evidence.neighbours.scaling import FeatureMap
@@ -59,12 +59,15 @@ def is_plainly(decoder: Any, cls: type) -> bool:
     )
 
 
-def _padded(x: Tensor, size: int) -> Tensor:
-    """Returns ``x`` with its mean row for each new node, up to ``size``."""
-    if size == len(x):
-        return x
-    mean = x.sum(dim=0) / max(1, len(x))
-    return torch.cat([x, mean.expand(size - len(x), *mean.shape)])
+def _taken(x: Tensor, origin: Tensor) -> Tensor:
+    """Returns the rows ``origin`` of ``x``, and their mean in place of -1."""
+    origin = origin.to(x.device)
+    is_old = origin >= 0
+    rows = x[origin[is_old]]
+    mean = rows.sum(dim=0) / max(1, len(rows))
+    out = mean.expand(len(origin), *mean.shape).clone()
+    out[is_old] = rows
+    return out
 
 
 class Embeddings(Logits):
@@ -74,15 +77,17 @@ class Embeddings(Logits):
     kind = 'embeddings'
     encoder: Encoder | None = None
 
+    @property
+    def module_kind(self) -> str | None:
+        """The name under which a file holds the decoder, unless it is code."""
+        kinds = _MODULES.items()
+        found = (k for k, (cls, _) in kinds if is_plainly(self.decoder, cls))
+        return next(found, None)
+
     def state(self) -> dict[str, Any]:
         decoder = self.decoder
-        found = (k for k, x in _MODULES.items() if is_plainly(decoder, x[0]))
-        if (kind := next(found, None)) is None:
-            raise TypeError(
-                f"A predictor of a '{type(decoder).__name__}' cannot be "
-                f"saved, as its scores are code; save that model and 'z' "
-                f'yourself'
-            )
+        if (kind := self.module_kind) is None:  # Only a pickle can hold this.
+            return {'code': decoder, 'z': self.z, 'typed': self.typed}
         options = {name: getattr(decoder, name) for name in _MODULES[kind][1]}
         if kind == 'relational':
             options['cone'] = decoder.cone is not None
@@ -101,6 +106,10 @@ class Embeddings(Logits):
         state: dict[str, Any],
         device: torch.device,
     ) -> 'Embeddings':
+        if 'code' in state:
+            z = moved(state['z'], device)
+            z = tuple(z) if isinstance(z, list) else z
+            return cls(graph, state['code'], z, state['typed'], device)
         kind = state['decoder']['kind']
         weights = state['decoder']['state']
         with torch.random.fork_rng([]):
@@ -128,22 +137,73 @@ class Embeddings(Logits):
             return self.replace(graph=graph, z=z, encoder=encoder)
         if graph.shape == self.graph.shape:
             return self.replace(graph=graph)
+        origins = [torch.arange(n, device='cpu') for n in graph.shape]
+        for origin, size in zip(origins, self.graph.shape, strict=True):
+            origin[size:] = -1
+        return self._with_rows(graph, origins)
+
+    def _with_rows(self, graph: EdgeSet, origins: Sequence[Tensor]) -> Logits:
+        z = self.z
         if isinstance(z, Tensor):
-            return self.replace(graph=graph, z=_padded(z, graph.shape[0]))
+            return self.replace(graph=graph, z=_taken(z, origins[0]))
         if isinstance(z, tuple) and all(map(torch.is_tensor, z)):
-            z = tuple(map(_padded, z, graph.shape))
-            return self.replace(graph=graph, z=z)
+            return self.replace(graph=graph, z=tuple(map(_taken, z, origins)))
         raise ValueError(
-            f"New nodes need a 'z' that is a tensor or a pair of them (got a "
-            f"'{type(z).__name__}'); build a new predictor"
+            f"Only a 'z' that is a tensor or a pair of them can gain or lose "
+            f"nodes (got a '{type(z).__name__}'); build a new predictor"
         )
 
-    def renumbered(self, graph: EdgeSet, index: Tensor) -> Evidence:
-        grown: Any = self.extended(graph, [None])
-        rows = index.argsort()
-        if isinstance(z := grown.z, Tensor):
-            return grown.replace(z=z[rows.to(z.device)])
-        return grown.replace(z=tuple(x[rows.to(x.device)] for x in z))
+    def edited(self, graph: EdgeSet, edit: Edit) -> Evidence:
+        if not (edit.moves(0) or edit.moves(1)):
+            edited = self.replace(graph=graph)
+        else:
+            edited = self._with_rows(graph, edit.origins)
+            if self.module_kind is None:
+                self._check_moved(edited, edit)
+        if self.encoder is None:
+            return edited
+
+        def carried(x: Tensor) -> Tensor:
+            sides = x.split([*self.graph.shape]) if graph.bipartite else [x]
+            return torch.cat([*map(edit.rows, sides, (0, 1))])
+
+        start = carried(self.encoder.start)
+        inner = carried(self.encoder.inner)
+        encoder = self.encoder._replace(start=start, inner=inner)
+        # All links count as new ones, so that every node is embedded again.
+        encoder, z = encoder.update(
+            edited.z, graph.select(slice(0)), graph, []
+        )
+        return edited.replace(z=z, encoder=encoder)
+
+    def _check_moved(self, edited: Logits, edit: Edit) -> None:
+        """Raises if the last nodes' scores did not move with their rows."""
+        now = [(x >= 0).nonzero()[-4:, 0] for x in edit.origins]
+        if min(map(len, now)) == 0:
+            return
+
+        def scores(model: Logits, sources: Tensor, targets: Tensor) -> Tensor:
+            query = Query(sources, edge_type=torch.zeros_like(sources))
+            return model.columns(query, targets.expand(len(sources), -1))
+
+        before = scores(self, *(edit.origins[k][now[k]] for k in (0, 1)))
+        if not before.allclose(scores(edited, *now), 1e-3, 1e-5):
+            raise ValueError(
+                "The nodes cannot be renumbered, as the 'decoder' knows them "
+                "by their indices and not only by their rows of 'z'; build a "
+                'new predictor'
+            )
+
+
+def refuse_code(evidence: Sequence[Evidence]) -> None:
+    """Raises for a decoder that a file cannot hold."""
+    for each in evidence:
+        if isinstance(each, Embeddings) and each.module_kind is None:
+            raise TypeError(
+                f"A predictor of a '{type(each.decoder).__name__}' cannot be "
+                f'saved, as its scores are code; pickle it, or save that '
+                f"model and 'z' yourself"
+            )
 
 
 class SparseTerm(Evidence):
@@ -183,11 +243,14 @@ class SparseTerm(Evidence):
         same = graph.shape == self.graph.shape
         return self.replace(graph=graph) if same else super().on(graph)
 
-    def renumbered(self, graph: EdgeSet, index: Tensor) -> Evidence:
+    def edited(self, graph: EdgeSet, edit: Edit) -> Evidence:
+        if not (edit.moves(0) or edit.moves(1)):
+            return self.on(graph)
         row, column, value = self.state()['entries']
-        entries = index[row], index[column], value
-        order = (entries[0] * len(index) + entries[1]).argsort()
-        return SparseTerm(graph, entries=[x[order] for x in entries])
+        # The nodes that are left keep their order, and so do the entries.
+        entries = edit.places[0][row], edit.places[1][column], value
+        kept = (entries[0] >= 0) & (entries[1] >= 0)
+        return SparseTerm(graph, entries=[x[kept] for x in entries])
 
     def columns(self, query: Query, nodes: Tensor) -> Tensor:
         values = self.term.sparse_logits(query.pairs(nodes).to(self.device))

@@ -17,10 +17,10 @@ FORMAT = Format(
     'LinkPredictor', 'link predictor', (from_version_1, from_version_2)
 )
 # The fields of a state that are stored as they are.
-_OPTIONS = 'repeats', 'only', 'featureless', 'horizon'
+_OPTIONS = 'repeats', 'only', 'featureless', 'horizon', 'removed'
 
 
-def pack(state: State) -> Content:
+def pack(state: State, for_pickle: bool = False) -> Content:
     """Returns a state without its layouts and factors, which are derived."""
 
     def if_other(graph: EdgeSet) -> Content | None:
@@ -39,7 +39,7 @@ def pack(state: State) -> Content:
     ]
     options = {name: getattr(state, name) for name in _OPTIONS}
     content = {
-        'graph': pack_graph(state.graph, True),
+        'graph': pack_graph(state.graph, True, as_text=not for_pickle),
         'known': if_other(state.known),
         'evidence': evidence,
         'head': scorer.head._asdict(),
@@ -51,7 +51,7 @@ def pack(state: State) -> Content:
 
 def unpack(saved: Content, device: torch.device) -> State:
     """Reverses :func:`pack`."""
-    saved = {'horizon': None} | saved
+    saved = {'horizon': None, 'removed': ()} | saved
     graph = unpack_graph(saved['graph'])
     scale = saved['scale'] and Scale(**saved['scale'])
     backend = backend_for(graph) if scale else 'auto'

@@ -9,8 +9,9 @@ from ..edges.state import from_tensors, to_tensors
 Content = dict[str, Any]
 
 
-def pack_graph(graph: EdgeSet, named: bool) -> Content:
-    """Returns a graph's tensors, and its labels if it is to be ``named``."""
+def pack_graph(graph: EdgeSet, named: bool, as_text: bool = True) -> Content:
+    """Returns a graph's tensors, and its labels if it is to be ``named``. A
+    file holds those ``as_text``, and a pickle holds them as they are."""
     if not named:
         return {'tensors': to_tensors(graph), 'names': None}
     ranges = (graph.node_types or {}).items()
@@ -23,7 +24,10 @@ def pack_graph(graph: EdgeSet, named: bool) -> Content:
         'sides_inferred': graph.sides_inferred,
         'types_are_labels': graph.schema.types_are_labels,
     }
-    return {'tensors': to_tensors(graph), 'names': to_json(names)}
+    return {
+        'tensors': to_tensors(graph),
+        'names': to_json(names) if as_text else names,
+    }
 
 
 def unpack_graph(saved: Content) -> EdgeSet:
@@ -31,7 +35,8 @@ def unpack_graph(saved: Content) -> EdgeSet:
     graph = from_tensors(saved['tensors'], blank)
     if saved['names'] is None:
         return graph
-    names = from_json(saved['names'])
+    names = saved['names']
+    names = from_json(names) if isinstance(names, str) else names
     if names['labels'] is not None:  # Those of a `HeteroData` are derived.
         graph = graph.replace(labels=labels_for(graph, names['labels']))
     return graph.replace(

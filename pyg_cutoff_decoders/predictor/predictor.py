@@ -7,26 +7,37 @@ import torch
 from torch import Tensor
 
 from ..edges.containers import is_table, node_features
+from ..edges.edge_set import EdgeSet
 from ..edges.labels import find
 from ..edges.splits import Reader
 from ..functional.evaluation import LinkMetrics
 from ..functional.ranker import left_out
 from ..functional.ranking import best_links
 from ..inputs.checks import check_count
+from ..pickles import Portable
 from ..storage import File, moved
+from .editing import adding, removing, with_room_for
+from .embeddings import refuse_code
 from .explanation import Explanation, explain
 from .features import read_features, with_nodes_of
 from .files import FORMAT, pack, unpack
-from .reading import CPU, read_links, read_new_links, refuse_new_nodes
-from .requests import as_stored, best, judge_lists, suggestion_table
+from .judging import judge_lists
+from .reading import CPU, read_new_links
+from .requests import (
+    Request,
+    best_lists,
+    likeliest_relations,
+    score_pairs,
+    suggestion_table,
+)
 from .state import State
 from .wrapping import wrap
 
-# Two threads that add at once must not both start from the same state.
-_ADDING = threading.Lock()
+# Two threads that edit at once must not both start from the same state.
+_EDITING = threading.Lock()
 
 
-class LinkPredictor:
+class LinkPredictor(Portable):
     r"""A trained model, made ready to answer. :func:`fit_links` returns one.
 
     It prepares its model and sorts the known edges once, and later training
@@ -34,7 +45,8 @@ class LinkPredictor:
 
     A table holds labels, under the column names that :func:`fit_links` was
     given, or else :obj:`source`, :obj:`target` and :obj:`relation`. A tensor
-    holds indices, and is refused where integer labels differ from those.
+    holds indices, and is refused where integer labels differ from those. Only
+    :meth:`top_links` always speaks indices.
 
     Args:
         decoder (FactorDecoder or callable): Any decoder, or a callable
@@ -58,7 +70,7 @@ class LinkPredictor:
     def __init__(
         self, decoder: Any, z: Any, exclude: Any = None, *, labels: Any = None
     ) -> None:
-        with torch.inference_mode(False), torch.no_grad():
+        with State.preparing():
             self._start(wrap(decoder, z, exclude, labels), None, {})
 
     def _start(self, state: State, chosen: Any, validation: Any) -> None:
@@ -113,6 +125,9 @@ class LinkPredictor:
     ) -> tuple[Tensor, Tensor]:
         r"""The logits and the indices that :func:`top_links` gives.
 
+        It takes and returns indices, even where the labels are integers too.
+        :attr:`labels` has the label of each index.
+
         Args:
             nodes (torch.Tensor): The indices of the sources, or :obj:`None`
                 for all.
@@ -153,33 +168,37 @@ class LinkPredictor:
         k: int = 10,
         *,
         candidates: Any = None,
+        exclude: Any = None,
         relation: Any = None,
         side: str = 'destination',
+        unknown: str = 'raise',
     ) -> list[tuple[Any, float]]:
         r"""A node's best new links, as :obj:`(label, logit)`, best first.
 
-        Among more than 512 nodes, a model of :func:`fit_links` scores the 200
-        that its evidence finds nearest. With :obj:`candidates`, or a :obj:`k`
-        above 100, it scores all.
+        Among more than 512 nodes, a model of :func:`fit_links` scores the 128
+        that its evidence finds nearest, of those that may be suggested. With
+        :obj:`candidates`, or a :obj:`k` above 100, it scores all.
 
         Args:
             label (Any): The node that asks.
             k (int, optional): The most links. (default: :obj:`10`)
             candidates (list, optional): The labels to choose from.
                 (default: all)
+            exclude (list, optional): Labels to leave out, beside the known
+                links. (default: :obj:`None`)
             relation (Any, optional): The relation to ask about, which a
                 predictor with relations needs. (default: :obj:`None`)
             side (str, optional): With :obj:`"source"`, it suggests who would
                 link to :obj:`label`. (default: :obj:`"destination"`)
+            unknown (str, optional): With :obj:`"new"`, a label that the
+                predictor has never seen is a node without links, and no error.
+                The predictor does not change. (default: :obj:`"raise"`)
         """
-        state = self._state
-        end = int(side == 'source')
-        node = state.node(label, end, 'label')
-        names = state.names[1 - end]
-        found = best(state, [node], k, candidates, relation, side)
-        logits, index = (x[0].tolist() for x in found)
-        pairs = zip(index, logits, strict=True)
-        return [(names[j], logit) for j, logit in pairs if j < len(names)]
+        options = k, candidates, exclude, relation, side, unknown
+        lists = best_lists(self._state, ([label], 'label'), *options)
+        names = lists.names[side == 'destination']
+        pairs = zip(lists.answer.tolist(), lists.logit.tolist(), strict=True)
+        return [(names[j], logit) for j, logit in pairs]
 
     def suggest_all(
         self,
@@ -187,7 +206,10 @@ class LinkPredictor:
         *,
         sources: Any = None,
         candidates: Any = None,
+        exclude: Any = None,
         relation: Any = None,
+        side: str = 'destination',
+        unknown: str = 'raise',
     ) -> Any:
         r"""What :meth:`suggest` gives for many nodes, as a
         :class:`pandas.DataFrame`.
@@ -195,34 +217,62 @@ class LinkPredictor:
         Its columns are the two ends, :obj:`rank` from 1, :obj:`logit` and, for
         a predictor from :func:`fit_links`, :obj:`probability`.
 
+        Under a :obj:`relation`, only the nodes of the kind that it starts from
+        ask by default. Those are the nodes that are an end of some relation as
+        most of this relation's sources are. A :obj:`HeteroData` states the
+        kinds, and so does :obj:`bipartite=True`.
+
         Args:
-            k (int, optional): The most links a source. (default: :obj:`10`)
-            sources (list, optional): The labels that ask. (default: all)
-            candidates (list, optional): The labels to choose from.
-                (default: all)
+            k (int, optional): The most links in a list. (default: :obj:`10`)
+            sources (list, optional): The labels that ask. (default: all, or
+                those in a table of :obj:`candidates`)
+            candidates (list or pandas.DataFrame, optional): The labels to
+                choose from, or a table of the pairs to choose from. A row of
+                another relation does not count. (default: all)
+            exclude (list or pandas.DataFrame, optional): Labels to leave out
+                of all lists, or such a table of pairs. (default: :obj:`None`)
             relation (Any, optional): As in :meth:`suggest`.
                 (default: :obj:`None`)
+            side (str, optional): With :obj:`"source"`, the destinations ask,
+                and :obj:`sources` lists those. (default: :obj:`"destination"`)
+            unknown (str, optional): As in :meth:`suggest`.
+                (default: :obj:`"raise"`)
         """
-        return suggestion_table(self._state, k, sources, candidates, relation)
+        state = self._state
+        options = k, candidates, exclude, relation, side, unknown
+        lists = best_lists(state, (sources, 'sources'), *options)
+        return suggestion_table(state, lists, side)
 
-    def score(self, edge_index: Any) -> Tensor:
+    def suggest_relations(
+        self, source: Any, target: Any, k: int = 10
+    ) -> list[tuple[Any, float]]:
+        r"""The likeliest relations of a pair, as :obj:`(relation, logit)`,
+        best first. It leaves out the triples that :meth:`suggest` does.
+
+        Args:
+            source (Any): The label of the source.
+            target (Any): The label of the destination.
+            k (int, optional): The most relations. (default: :obj:`10`)
+        """
+        state = self._state
+        k = check_count(k, 'k', 1)
+        pair = state.node(source, 0, 'source'), state.node(target, 1, 'target')
+        return likeliest_relations(state, *pair, k)
+
+    def score(self, edge_index: Any, *, unknown: str = 'raise') -> Tensor:
         r"""The logit of each listed pair.
+
+        A predictor answers for its present, which is the time of its latest
+        link, so it does not read a column of times. A :class:`HistoryDecoder`
+        scores a pair at any moment.
 
         Args:
             edge_index (pandas.DataFrame or torch.Tensor): A table of labels,
                 or indices of shape :obj:`[2, E]`.
+            unknown (str, optional): As in :meth:`suggest`.
+                (default: :obj:`"raise"`)
         """
-        state = self._state
-        name = 'edge_index'
-        links = read_links(edge_index, state.graph, name).edges
-        links = as_stored(state, links, name)
-        refuse_new_nodes(links, state.graph, name)
-        if state.relations is not None:
-            find(state.relations, links.relations or [], 'relation')
-        matrix, space, _ = state.ranker
-        links = links.replace(stated_size=state.graph.shape)
-        scores = matrix.scores(space, space.links(links, name))
-        return state.logits(matrix.result(scores))
+        return score_pairs(self._state, edge_index, unknown)
 
     def explain(
         self, source: Any, target: Any, *, relation: Any = None, k: int = 5
@@ -239,7 +289,12 @@ class LinkPredictor:
         state = self._state
         k = check_count(k, 'k', 0)
         pair = state.node(source, 0, 'source'), state.node(target, 1, 'target')
-        return explain(state, *pair, state.relation(relation), k)
+        relation = state.relation(relation)
+        index = torch.tensor(pair, device=CPU)[:, None]
+        types = None if relation is None else index.new_tensor([relation])
+        link = EdgeSet.of(edge_index=index, edge_type=types)
+        state.check_node_types(link, 'explain')
+        return explain(state, *pair, relation, k)
 
     def evaluate(
         self, edge_index: Any, *, exclude: Any = None, **kwargs: Any
@@ -285,16 +340,66 @@ class LinkPredictor:
         """
         is_named = x is not None
         x = x if is_named else node_features(graph)
-        with _ADDING, torch.inference_mode(False), torch.no_grad():
-            old = self._state.graph
+        with _EDITING, State.preparing():
+            state = self._state
+            old = state.graph
             links = read_new_links(graph, old)
-            links = with_nodes_of(x, as_stored(self._state, links, 'graph'))
-            state, links = self._state.with_room_for(links)
+            links = with_nodes_of(x, state.of_own_relation(links))
+            state.check_relations(links)
+            state, links, _ = with_room_for(state, links)
+            state.check_node_types(links, 'graph')
             rows = read_features(x, links, is_table(graph), old)
             if is_named:
                 state.refuse_unread(rows)
             with torch.autocast(state.like.device.type, enabled=False):
-                self._state = state.adding(links, rows)
+                self._state = adding(state, links, rows)
+        return self
+
+    def remove(
+        self, links: Any = None, *, sources: Any = None, targets: Any = None
+    ) -> 'LinkPredictor':
+        r"""Takes out links, or nodes with all their links, with no training.
+
+        It keeps the promises of :meth:`add`, and undoes an :meth:`add` of the
+        same rows. Where weights, times or repeats count, each row takes out
+        one: the last that agrees with it in the columns that it has. A row or
+        a label that the predictor does not hold is an error.
+
+        A removed node is in no list and no explanation, and the next saved
+        file has neither its label nor its features. What the fit has learned
+        stays. Labelled nodes are renumbered. A bare index stays, as a node
+        without links, and is suggested again once :meth:`add` gives it a link
+        or features.
+
+        Args:
+            links (pandas.DataFrame or torch.Tensor, optional): The links, in
+                any :doc:`form </conventions>`. (default: :obj:`None`)
+            sources (list, optional): The labels of sources to remove.
+                (default: :obj:`None`)
+            targets (list, optional): Those of destinations. On one set of
+                nodes, either argument removes a node at both ends.
+                (default: :obj:`None`)
+
+        Returns:
+            The predictor itself.
+        """
+        if links is None and sources is None and targets is None:
+            raise TypeError(
+                "'remove' needs 'links', 'sources' or 'targets' (got none)"
+            )
+        with _EDITING, State.preparing():
+            state = self._state
+            request = Request(state)
+            given = enumerate([(sources, 'sources'), (targets, 'targets')])
+            nodes = [
+                request.nodes([] if labels is None else labels, end, name)
+                for end, (labels, name) in given
+            ]
+            rows = state.graph.select(slice(0))
+            if links is not None:
+                rows = request.links(links, 'links', ('weight', 'time'))
+            with torch.autocast(state.like.device.type, enabled=False):
+                self._state = removing(state, rows, nodes)
         return self
 
     def save(self, path: File) -> None:
@@ -304,14 +409,27 @@ class LinkPredictor:
             path (str, os.PathLike or file): A path in an existing folder, or
                 an open binary file.
         """
+        state = self._state
+        refuse_code(state.model.scorer.evidence)
+        FORMAT.write(path, self._with_results(pack(state)))
+
+    def _with_results(self, content: dict[str, Any]) -> dict[str, Any]:
         validation = {name: vars(x) for name, x in self.validation.items()}
-        content = {'chosen': self.chosen, 'validation': validation}
-        FORMAT.write(path, moved(pack(self._state) | content, CPU))
+        results = {'chosen': self.chosen, 'validation': validation}
+        return moved(content | results, CPU)
+
+    def _restore(self, saved: dict[str, Any], device: torch.device) -> None:
+        fields = saved['validation'].items()
+        validation = {name: LinkMetrics(**x) for name, x in fields}
+        self._start(unpack(saved, device), saved['chosen'], validation)
 
     @classmethod
     def load(cls, path: File, device: Any = 'cpu') -> 'LinkPredictor':
-        r"""Reads what :meth:`save` wrote. With torch 2.10 or later, no code in
-        the file is run.
+        r"""Reads what :meth:`save` wrote.
+
+        With torch 2.10 or later, no code in the file is run. A crafted file
+        can run code in an earlier torch, so load only files that you trust
+        there.
 
         Args:
             path (str, os.PathLike or file): A path, or an open binary file.
@@ -319,12 +437,37 @@ class LinkPredictor:
                 (default: :obj:`"cpu"`)
         """
         home = torch.empty(0, device=device).device
-        with torch.inference_mode(False), torch.no_grad():
+        self = object.__new__(cls)
+        with State.preparing():
             saved = FORMAT.read(path)
             with FORMAT.checking(path):
-                fields = saved['validation'].items()
-                validation = {name: LinkMetrics(**x) for name, x in fields}
-                return cls.of(unpack(saved, home), saved['chosen'], validation)
+                self._restore(saved, home)
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Returns the content of a file, in which a decoder or a label may be
+        any object. It names none of the package's own classes."""
+        state = self._state
+        content = self._with_results(pack(state, for_pickle=True))
+        own = '_state', 'chosen', 'validation'
+        return {
+            'content': FORMAT.with_header(content),
+            'device': state.like.device,
+            'attributes': {
+                k: x for k, x in vars(self).items() if k not in own
+            },
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        with State.preparing():
+            saved = FORMAT.upgraded(state['content'], 'the pickle')
+            self._restore(saved, state['device'])
+        vars(self).update(state['attributes'])
+
+    def __copy__(self) -> 'LinkPredictor':
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))  # A state is never edited.
+        return twin
 
     def __repr__(self) -> str:
         chosen = '' if self.chosen is None else f', chosen={self.chosen!r}'

@@ -281,9 +281,9 @@ def with_attributes(links: EdgeSet, graph: EdgeSet, name: str) -> EdgeSet:
                 f"{column!r} of a table or as an 'edge_type' (got none)"
             )
         types = 0 * links.edge_index[0] if types is None else types
-    if graph.time is not None and len(graph) > 0:
-        time = links.time
-        time = graph.time.max().expand(len(links)) if time is None else time
+    if graph.time is not None and (time := links.time) is None:
+        latest = graph.time.max() if len(graph) else graph.time.new_zeros(())
+        time = latest.expand(len(links))
     return links.replace(edge_type=types, time=time, directed=graph.directed)
 
 

@@ -1,9 +1,9 @@
 """All that a predictor answers from, as one value that is never edited."""
 
-import functools
+import contextlib
 import threading
-from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -13,12 +13,12 @@ from torch import Tensor
 from ..edges.edge_set import EdgeSet
 from ..edges.labels import Names, find, plain
 from ..edges.seen import Seen, dislikes
+from ..evidence.sampling import node_ranges
 from ..functional.exact_matrix import ExactMatrix
 from ..functional.ranker import Ranker
 from ..inputs.checks import check_range
 from .embeddings import Embeddings, SparseTerm
-from .model import Model, backend_for
-from .reading import joined, with_attributes
+from .model import Model, blocking
 from .scale import Scale
 
 # Threads that ask a new state at once prepare it only once.
@@ -45,14 +45,22 @@ class State:
     featureless: Sequence[int] = ()
     #: The period that the model predicts, in the units of ``graph.time``.
     horizon: float | None = None
+    #: For each side, the sorted bare indices that were removed, if any were.
+    #: They stay as nodes without links, and are in no list.
+    removed: Sequence[Tensor] = ()
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {x.name: getattr(self, x.name) for x in fields(self)}
+    @staticmethod
+    @contextlib.contextmanager
+    def preparing() -> Iterator[None]:
+        """A block that builds what later requests use, in whatever mode."""
+        with torch.inference_mode(False), torch.no_grad():
+            with torch.autocast('cpu', enabled=False):
+                yield
 
     @property
     def ranker(self) -> Ranker:
         if '_ranker' not in vars(self):
-            with _PREPARING, torch.inference_mode(False), torch.no_grad():
+            with _PREPARING, self.preparing():
                 return self._ranker
         return self._ranker
 
@@ -62,7 +70,7 @@ class State:
         ranker = self.model.ranker(self.graph, known, self.like)
         if isinstance(ranker.matrix, ExactMatrix) and min(self.graph.shape):
             ranker.matrix.columns(ranker.space)
-        return ranker
+        return blocking(ranker, self.removed)
 
     @property
     def seen(self) -> Seen:
@@ -117,45 +125,50 @@ class State:
         scores = scores if self.scale is None else self.scale(scores)
         return scores.to(self.like.dtype).to(self.like.device)
 
-    def _with_typed_nodes(self, links: EdgeSet) -> tuple['State', EdgeSet]:
-        """Returns the state and ``links`` as a ``HeteroData`` with the new
-        nodes of ``links`` would number them."""
-        ranges, index = self.graph.schema.grouped_by_type(links.names(0))
-
-        @functools.cache
-        def moved(graph: EdgeSet) -> EdgeSet:
-            fields = {'node_types': ranges, 'stated_size': links.shape}
-            return graph.replace(edge_index=index[graph.edge_index], **fields)
-
-        model = self.model.map(lambda x: x.renumbered(moved(x.graph), index))
-        state = replace(self, graph=moved(self.graph), known=moved(self.known))
-        return replace(state, model=model), moved(links)
-
-    def with_room_for(self, links: EdgeSet) -> tuple['State', EdgeSet]:
-        """Checks new ``links``, which state all nodes. Returns them and the
-        state in one numbering."""
-        old = self.graph
+    def check_relations(self, links: EdgeSet) -> None:
+        """Raises for links of a relation that the model lacks."""
         if links.edge_type is not None and self.relations is not None:
             find(self.relations, links.relations or [], 'relation')
             count = len(self.relations)
             check_range(links.edge_type, 'edge_type', count, noun='relations')
-        if links.shape != old.shape:
-            if old.batch is not None:
-                raise ValueError(
-                    "A predictor of a 'Batch' takes new links, but no new "
-                    'nodes; fit it again'
-                )
-            for end, size in enumerate(links.shape):
-                if len(links.names(end)) < size:
-                    raise ValueError(
-                        f"'graph' has the new index {size - 1}, which has no "
-                        f'label; add new nodes as a table or a NetworkX graph'
-                    )
-            if old.node_types is not None:
-                return self._with_typed_nodes(links)
-        if old.batch is not None:
-            self.ranker.space.listed(links, 'graph')  # Each in one graph.
-        return self, links.replace(batch=old.batch, node_types=old.node_types)
+
+    def of_own_relation(self, links: EdgeSet) -> EdgeSet:
+        """Returns the links that a decoder of one relation reads."""
+        if self.only is None or links.edge_type is None:
+            return links
+        return links.select(links.edge_type == self.only)
+
+    def joins(self, index: Tensor, types: Tensor) -> Tensor:
+        """Returns whether each pair is of the types of node that its relation
+        joins."""
+        fits = torch.ones_like(types, dtype=torch.bool)
+        for end in (
+            (0, 1) if self.graph.node_types and self.graph.relations else ()
+        ):
+            start, stop = node_ranges(self.graph, end)[types].T
+            fits &= (start <= index[end]) & (index[end] < stop)
+        return fits
+
+    def check_node_types(self, links: EdgeSet, name: str) -> None:
+        """Raises for a link that its ``HeteroData`` could not hold."""
+        relations = self.graph.relations
+        if not (self.graph.node_types and relations):
+            return
+        index, types = links.edge_index, links.edge_type
+        if types is None:
+            if self.only is None and len(relations) > 1:
+                return
+            types = torch.full_like(index[0], self.only or 0)
+        check_range(types, 'edge_type', len(relations), noun='relations')
+        if not (fits := self.joins(index, types)).all():
+            at = int(fits.int().argmin())
+            source, target = (self.names[0][k] for k in index[:, at].tolist())
+            raise ValueError(
+                f"Each link of '{name}' must join the types of node that its "
+                f'relation {relations[int(types[at])]} names (got one from '
+                f'{source!r} to {target!r}); swap its ends, or take another '
+                f'relation'
+            )
 
     def refuse_unread(self, x: list[Any]) -> None:
         """Raises for the features of a side that was fitted without any."""
@@ -166,20 +179,3 @@ class State:
                     f"'{name}' must be left out, as the predictor was fitted "
                     f'without it; fit it again with the features'
                 )
-
-    def adding(self, links: EdgeSet, x: list[Any]) -> 'State':
-        """Returns the state with more links, and each side's new features."""
-
-        @functools.cache
-        def extended(graph: EdgeSet) -> EdgeSet:
-            more = with_attributes(links, graph, 'graph')
-            return joined(graph, more, self.repeats)
-
-        graph = extended(self.graph)
-        known = extended(self.known)
-        model = self.model
-        if self.scale is not None:  # `fit_links` chooses the kernels.
-            backend = backend_for(graph)
-            model = model.map(lambda each: each.replace(backend=backend))
-        model = model.map(lambda each: each.extended(extended(each.graph), x))
-        return replace(self, graph=graph, known=known, model=model)

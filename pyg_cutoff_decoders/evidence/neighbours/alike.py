@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ...decoders.scores import Query
 from ...edges.edge_set import EdgeSet
-from ..base import Evidence, Known, Reason, moved_rows
+from ..base import Edit, Evidence, Known, Reason
 from ..sparse.matrix import Sparse, adjacency, listed
 
 # In `near`, a node follows only so many of its links, and passes over a node
@@ -21,7 +21,7 @@ _GAINS = 100.0, 10_000.0
 
 class Alike(NamedTuple):
     """For each node of one side, the ``K`` others of the highest cosine, best
-    first. Padding is the node 0 with the cosine 0."""
+    first. An entry with the cosine 0 is padding."""
 
     node: Tensor
     cosine: Tensor
@@ -44,9 +44,20 @@ class Alike(NamedTuple):
             whole[nodes] = rows
         return Alike(*grown)
 
-    def renumbered(self, index: Tensor) -> 'Alike':
-        renamed = self._replace(node=index[self.node].int())
-        return Alike(*(moved_rows(x, index) for x in renamed))
+    def edited(self, edit: Edit, end: int) -> tuple['Alike', Tensor]:
+        """Returns the lists of the nodes that are left, and the nodes whose
+        lists lost an entry."""
+        if not edit.moves(end):
+            return self, edit.origins[end][:0]
+        node, cosine, totals = (edit.rows(x, end) for x in self)
+        place = edit.places[end].int()
+        node = place.index_select(0, node.flatten()).view_as(node)
+        row, column = (node < 0).nonzero().T
+        owners = row[cosine[row, column] > 0].unique()
+        node[row, column] = 0
+        cosine[row, column] = 0
+        totals[owners] = Alike.of(node[owners], cosine[owners]).totals
+        return Alike(node, cosine, totals), owners
 
 
 class AlikeEvidence(Evidence):

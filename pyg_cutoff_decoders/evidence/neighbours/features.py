@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ...decoders.scores import Query
 from ...edges.edge_set import EdgeSet
-from ..base import Known, row_products, shift_of
+from ..base import Edit, Known, row_products, shift_of
 from ..paths.layout import PathGraph
 from ..sparse.matrix import (
     Sparse,
@@ -99,6 +99,22 @@ class Side(NamedTuple):
         return self._replace(
             rows=rows, alike=self.alike.renewed(size, nodes, found)
         )
+
+    def edited(
+        self, edit: Edit, end: int, walks: float, backend: str
+    ) -> 'Side':
+        """Returns the side after an ``edit``, with the lists renewed that lost
+        a node."""
+        if not edit.moves(end):
+            return self
+        # A new node takes an empty row, which is put after the others.
+        ptr = torch.cat([self.rows.ptr, self.rows.ptr[-1:]])
+        order = edit.origins[end] % (len(ptr) - 1)
+        rows = self.rows._replace(ptr=ptr).rows(order)
+        alike, nodes = self.alike.edited(edit, end)
+        found = _most_alike(rows, nodes, walks, backend)
+        alike = alike.renewed(len(order), nodes, found)
+        return self._replace(rows=rows, alike=alike)
 
 
 def _unit_rows(scaling: FeatureMap | TypedMap, given: Any) -> csr_array:
@@ -302,11 +318,9 @@ class Features(AlikeEvidence):
         ]
         return self._with(graph, sides)
 
-    def renumbered(self, graph: EdgeSet, index: Tensor) -> 'Features':
-        assert self.sides[0] is not None
-        side = self.sides[0].with_rows(
-            None, len(index), self.walks, self.backend
-        )
-        rows = side.rows.rows(index.argsort())
-        side = side._replace(rows=rows, alike=side.alike.renumbered(index))
-        return self._with(graph, [side])
+    def edited(self, graph: EdgeSet, edit: Edit) -> 'Features':
+        sides = [
+            side and side.edited(edit, end, self.walks, self.backend)
+            for end, side in enumerate(self.sides)
+        ]
+        return self._with(graph, sides)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ...edges.edge_set import EdgeSet
+from ..base import Edit
 from ..sparse.matrix import adjacency, identity_rows, longest_within
 from .alike import Alike, AlikeEvidence
 
@@ -71,18 +72,30 @@ class Neighbours(AlikeEvidence):
     def on(self, graph: EdgeSet) -> 'Neighbours':
         return Neighbours(graph, self.backend, **self.settings)
 
-    def extended(self, graph: EdgeSet, x: Sequence[Any]) -> 'Neighbours':
-        """Renews only the lists of the nodes that got a link."""
-        new = graph.edge_index[:, len(self.graph) :]
+    def _renewed(
+        self, graph: EdgeSet, old: Sequence[Alike], ends: Sequence[Tensor]
+    ) -> 'Neighbours':
+        """Counts only the lists of the ``ends`` of some links again."""
         lists = []
-        for end in range(len(self.lists)):
-            nodes = (new if self.is_symmetric else new[end]).unique()
+        for end, alike in enumerate(old):
+            nodes = torch.cat([*ends]) if self.is_symmetric else ends[end]
+            nodes = nodes[nodes >= 0].unique()
             found = self._count(graph, self.backend, end, nodes)
-            lists.append(
-                self.ends[end].renewed(graph.shape[end], nodes, found)
-            )
+            lists.append(alike.renewed(graph.shape[end], nodes, found))
         return Neighbours(graph, self.backend, **self.settings, lists=lists)
 
-    def renumbered(self, graph: EdgeSet, index: Tensor) -> 'Neighbours':
-        lists = [x.renumbered(index) for x in self.ends.values()]
-        return Neighbours(graph, self.backend, **self.settings, lists=lists)
+    def extended(self, graph: EdgeSet, x: Sequence[Any]) -> 'Neighbours':
+        ends = graph.edge_index[:, len(self.graph) :].unbind()
+        return self._renewed(graph, self._own_lists, ends)
+
+    def edited(self, graph: EdgeSet, edit: Edit) -> 'Neighbours':
+        lost = self.graph.edge_index[:, ~edit.kept]
+        ends = [edit.places[end][lost[end]] for end in (0, 1)]
+        lists = [
+            x.edited(edit, end)[0] for end, x in enumerate(self._own_lists)
+        ]
+        return self._renewed(graph, lists, ends)
+
+    @property
+    def _own_lists(self) -> list[Alike]:
+        return [self.ends[end] for end in range(len(self.lists))]
