@@ -198,8 +198,8 @@ def refuse_lookalikes(labels: Labels, name: str) -> None:
             if type(first) is not type(label):
                 raise ValueError(
                     f'{name} has both {first!r} and {label!r} as labels, '
-                    f'which print alike; give them one type, as with '
-                    f"'.astype(str)'"
+                    f'which print alike; give them one type. Reading a file '
+                    f"with 'dtype=str' keeps the leading zeros of codes too"
                 )
 
 

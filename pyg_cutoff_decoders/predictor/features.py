@@ -12,7 +12,8 @@ from torch import Tensor
 from ..edges.containers import is_table, matrix_entries
 from ..edges.edge_set import EdgeSet
 from ..edges.keys import union
-from ..edges.labels import Labels, Names, in_order, listed, locate
+from ..edges.labels import Labels, Names, find, locate, refuse_unstorable
+from ..edges.table import factorize
 from ..evidence.neighbours.scaling import FeatureRows, Matrix, TypedRows
 
 
@@ -28,15 +29,48 @@ def _sides(x: Any, graph: EdgeSet) -> dict[str, Any]:
     return {'x[0]': x[0], 'x[1]': x[1]}
 
 
+def _by_label(table: Any, name: str, names: Names) -> tuple[Labels, Any]:
+    """Returns a table's sorted labels, and its rows in that order. A row that
+    is wholly empty, with no label either, is skipped. ``names`` are the
+    graph's labels."""
+    index = table.index.to_flat_index()
+    if index.hasnans:
+        if table[index.isna()].notna().to_numpy().any():
+            raise ValueError(
+                f"'{name}' has a row without a label in its index; fill it "
+                f"in, or drop it. If pandas took a label such as 'NA' as "
+                f"missing, read the file with 'keep_default_na=False'"
+            )
+        table = table[index.notna()]
+        index = index.dropna()
+    labels, place = factorize(index.to_series(name=f'{name}.index'))
+    if len(labels) < len(table):
+        raise ValueError(
+            f"'{name}' must have one row for each label (got two for "
+            f'{labels[int(place.bincount().argmax())]!r})'
+        )
+    if index.name is None and labels and labels == [*range(len(labels))]:
+        if (lacking := (locate(labels, names) < 0).nonzero()).numel() > 0:
+            raise ValueError(
+                f"'{name}' must be indexed by the graph's labels (got row "
+                f'numbers from 0, and no row for {names[int(lacking[0])]!r}); '
+                f"use 'set_index', or 'rename_axis' if they are labels"
+            )
+    refuse_unstorable(labels, name)
+    return labels, table.iloc[place.argsort().numpy()]
+
+
 def with_nodes_of(x: Any, graph: EdgeSet) -> EdgeSet:
     """Returns ``graph`` with a new node for each label that only a table of
     features has."""
-    sides = [*_sides(x, graph).values()]
-    if not any(map(is_table, sides)):
+    sides = _sides(x, graph)
+    if not any(map(is_table, sides.values())):
         return graph
     labels = tuple(
-        in_order({*listed(side.index, 'x')} if is_table(side) else ())
-        for side in sides
+        _by_label(side, name, graph.names(end))[0]
+        if is_table(side)
+        else Labels()
+        for end, (name, side) in enumerate(sides.items())
     )
     nodes = EdgeSet.of(
         edge_index=graph.edge_index[:, :0],
@@ -51,18 +85,33 @@ def read_features(
     x: Any, graph: EdgeSet, by_label: bool, old: EdgeSet | None = None
 ) -> list[Any]:
     """Returns the features of each side, or ``None``. They must be a table if
-    ``by_label`` is set. The nodes of the ``old`` graph need no row."""
+    ``by_label`` is set. A table may lack any nodes, and a matrix those of the
+    ``old`` graph."""
     if isinstance(x, Mapping):
         return [_read_types(x, graph, old)]
     counts = (0, 0) if old is None else old.shape
     if graph.node_types and not is_table(x):
         counts = 0, 0  # New nodes do not come last, but each in its type.
-    return [
-        None
-        if side is None
-        else _read_side(side, name, graph.names(end), by_label, counts[end])
-        for end, (name, side) in enumerate(_sides(x, graph).items())
-    ]
+    found: list[Any] = []
+    for end, (name, side) in enumerate(_sides(x, graph).items()):
+        args = name, graph.names(end), by_label, counts[end]
+        found.append(None if side is None else _read_side(side, *args))
+        if old is None and is_table(side):
+            _refuse_unlinked(found[end], graph, end)
+    return found
+
+
+def _refuse_unlinked(rows: FeatureRows, graph: EdgeSet, end: int) -> None:
+    """Raises if a table has no row for any node that has a link."""
+    linked = graph.edge_index[end] if graph.bipartite else graph.edge_index
+    nodes = rows.nodes if rows.places is None else rows.places
+    if not torch.isin(nodes, linked).any():
+        label = graph.names(end)[int(linked.min())]
+        raise ValueError(
+            f"'{rows.name}' must be indexed by the graph's labels, such as "
+            f'{label!r} (got {rows.values.index[:3].tolist()}); use '
+            f"'set_index' on their column"
+        )
 
 
 def _read_types(x: Mapping, graph: EdgeSet, old: EdgeSet | None) -> TypedRows:
@@ -92,53 +141,41 @@ def _read_types(x: Mapping, graph: EdgeSet, old: EdgeSet | None) -> TypedRows:
 def _read_side(
     x: Any, name: str, names: Names, by_label: bool, old: int
 ) -> FeatureRows:
-    n = len(names)
-    columns = None
     if is_table(x):
-        labels = Labels(listed(x.index, name))
-        nodes, order = locate(names, labels).sort()
-        if len(labels.positions) < len(labels):
-            twice = x.index[x.index.duplicated()].tolist()[0]
-            raise ValueError(
-                f"'{name}' must have one row for each label (got two for "
-                f'{twice!r})'
-            )
-        if old == 0 and len(nodes) < n:
-            raise ValueError(
-                f"'{name}' must be indexed by the graph's labels (got no row "
-                f'for {names[int(locate(labels, names).argmin())]!r}); use '
-                f"'set_index', and fill in what is missing"
-            )
-        for column, dtype in x.dtypes.items():
-            if dtype.kind not in 'biuf':
-                raise TypeError(
-                    f"'{name}' must hold numbers (got {dtype} in the column "
-                    f"{column!r}); drop it, or use 'pandas.get_dummies'"
-                )
-        columns = [*map(str, x.columns)]
-        matrix = x.to_numpy(float, na_value=np.nan)[order.numpy()]
-    elif by_label:
+        return _read_table(x, name, names, old)
+    if by_label:
         raise TypeError(
             f"Beside a table, '{name}' must be a 'DataFrame' that is indexed "
             f"by the labels (got a '{type(x).__name__}')"
         )
-    else:
-        matrix = _matrix(x, name)
-        if matrix.ndim != 2 or matrix.shape[0] not in (n, n - old):
-            raise ValueError(
-                f"'{name}' must have shape [{n}, num_features], a row for "
-                f'each node (got {list(matrix.shape)}); if the last nodes '
-                f"have no edge, pass 'num_nodes'"
-            )
-        first = n - matrix.shape[0]
-        _check_row_order(names[first:], name)
-        nodes = torch.arange(first, n, device='cpu')
+    n = len(names)
+    matrix = _matrix(x, name)
+    if matrix.ndim != 2 or matrix.shape[0] not in (n, n - old):
+        raise ValueError(
+            f"'{name}' must have shape [{n}, num_features], a row for each "
+            f'node (got {list(matrix.shape)}); if the last nodes have no '
+            f"edge, pass 'num_nodes'"
+        )
+    first = n - matrix.shape[0]
+    _check_row_order(names[first:], name)
     if not (finite := np.isfinite(matrix.sum(axis=1, dtype=float))).all():
         raise ValueError(
             f"'{name}' must be finite (got NaN or infinity in row "
-            f'{names[int(nodes[finite.argmin()])]!r}); fill in what is missing'
+            f'{names[first + int(finite.argmin())]!r}); fill in what is '
+            f"missing, or pass a 'DataFrame'"
         )
-    return FeatureRows(nodes, matrix, columns)
+    return FeatureRows(torch.arange(first, n, device='cpu'), matrix, name)
+
+
+def _read_table(x: Any, name: str, names: Names, old: int) -> FeatureRows:
+    labels, table = _by_label(x, name, names)
+    nodes, order = find(names, labels, f'{name}.index').sort()
+    table = table.iloc[order.numpy()]
+    if old > 0 or len(nodes) in (0, len(names)):
+        return FeatureRows(nodes, table, name)
+    return FeatureRows(
+        torch.arange(len(names), device='cpu'), table, name, nodes
+    )
 
 
 def _check_row_order(labels: Names, name: str) -> None:

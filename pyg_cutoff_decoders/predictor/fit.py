@@ -76,8 +76,11 @@ def fit_links(
             :doc:`form </conventions>`. NetworkX nodes may have any labels.
         x (torch.Tensor or pandas.DataFrame, optional): Dense or sparse
             features with a row for each node, or a table that is indexed by
-            the labels. If a NetworkX graph has the nodes 0 to N - 1, those are
-            the rows. Otherwise the rows follow the order in which it lists its
+            the labels. A table may lack some nodes, and may hold categories,
+            booleans, dates and missing values. Its text is taken as categories
+            if a column has at most half as many values as rows. If a NetworkX
+            graph has the nodes 0 to N - 1, those are the rows of a matrix.
+            Otherwise the rows follow the order in which it lists its
             nodes. Beside other integers that are listed out of order, or a
             table of links, it must be a table. On a bipartite graph it is a
             pair, in which one may be :obj:`None`. On a :obj:`HeteroData` it

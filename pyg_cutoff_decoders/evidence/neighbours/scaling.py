@@ -8,6 +8,9 @@ import torch
 from scipy.sparse import csr_array, hstack
 from torch import Tensor
 
+from ...edges.containers import is_table
+from .encoding import Code, encode, fit_codes
+
 #: A dense NumPy array or a SciPy ``csr_array``.
 Matrix = Any
 
@@ -16,9 +19,12 @@ class FeatureRows(NamedTuple):
     """The features of some nodes of one side."""
 
     nodes: Tensor
-    matrix: Matrix
-    #: The names of the columns, if they came in a table.
-    columns: list[str] | None
+    #: A matrix or a table, with a row for each of the nodes that has one.
+    values: Any
+    #: The argument that they came in.
+    name: str = 'x'
+    #: The place of each row among ``nodes``, if some of those have none.
+    places: Tensor | None = None
 
 
 class TypedRows(NamedTuple):
@@ -38,6 +44,13 @@ def _dense_blocks(matrix: Matrix, columns: np.ndarray) -> Iterator[np.ndarray]:
         yield block.astype(float)
 
 
+def _spread(matrix: csr_array, places: Tensor, size: int) -> csr_array:
+    """Returns ``size`` rows, with those of ``matrix`` at their ``places``."""
+    own = matrix.tocoo()
+    entries = own.data, (places.numpy()[own.row], own.col)
+    return csr_array(entries, (size, matrix.shape[1]))
+
+
 class FeatureMap(NamedTuple):
     """How to scale each column. One that is mostly filled is a measurement in
     any unit, and is standardised. Any other holds counts, such as of words,
@@ -49,12 +62,19 @@ class FeatureMap(NamedTuple):
     counted: Tensor
     weight: Tensor
     width: int
+    #: The names of a table's columns, and how each becomes numbers.
     columns: list[str] | None
+    codes: list[Code] | None = None
 
     @classmethod
     def fit(cls, rows: FeatureRows) -> 'FeatureMap':
-        matrix = rows.matrix
-        n = len(rows.nodes)
+        matrix = rows.values
+        columns = codes = None
+        if is_table(matrix):
+            columns = [*map(str, matrix.columns)]
+            codes = fit_codes(matrix, rows.name)
+            matrix = encode(matrix, codes, rows.name)
+        n = matrix.shape[0]
         uses = (matrix != 0).sum(axis=0)
         measured = np.flatnonzero(2 * uses > n)
         counted = np.flatnonzero((uses > 0) & (2 * uses <= n))
@@ -72,7 +92,7 @@ class FeatureMap(NamedTuple):
         weight = rarity / size * uses.sum() / max(1e-9, rarity @ uses)
         parts = measured[kept], (first + mean)[kept], deviation[kept]
         tensors: Any = map(torch.from_numpy, (*parts, counted, weight))
-        return cls._make([*tensors, matrix.shape[1], rows.columns])
+        return cls._make([*tensors, matrix.shape[1], columns, codes])
 
     @property
     def is_empty(self) -> bool:
@@ -86,22 +106,44 @@ class FeatureMap(NamedTuple):
         others = len(self.measured) + (counts == 0)
         return np.arange(others + counts) < others
 
+    def _matrix(self, rows: FeatureRows) -> Matrix:
+        """Returns the rows as numbers, in the columns of the fit."""
+        values = rows.values
+        names = [*map(str, values.columns)] if is_table(values) else None
+        count = len(self.columns) if self.columns else self.width
+        if names and self.columns:
+            fits = sorted(names) == sorted(self.columns)
+            if fits and names != self.columns:
+                values = values.iloc[:, [*map(names.index, self.columns)]]
+        else:
+            fits = values.shape[1] == count
+        if not fits:
+            odd = sorted({*(names or ())} ^ {*(self.columns or ())})[:5]
+            hint = f'; only one of the two has {odd}' if odd else ''
+            raise ValueError(
+                f"'{rows.name}' must have the {count} columns that the "
+                f'predictor was fitted on (got {values.shape[1]}){hint}'
+            )
+        if names is None and self.width == count:
+            return values
+        if names is None:
+            raise TypeError(
+                f"'{rows.name}' must be a 'DataFrame', as in the fit, which "
+                f'had categories (got a matrix)'
+            )
+        # A fit without codes has nothing to fill in for a missing entry.
+        codes = self.codes or [['numbers', np.nan]] * self.width
+        return encode(values, codes, rows.name)
+
     def apply(self, rows: FeatureRows | TypedRows) -> csr_array:
-        """Returns the scaled measurements, and then the counts."""
+        """Returns the scaled measurements, and then the counts. A node
+        without features has an empty row."""
         if isinstance(rows, TypedRows):
             raise ValueError(
                 "'x' must have the same columns for all types of node, as in "
                 "the fit (got a 'dict')"
             )
-        _, matrix, names = rows
-        if names and self.columns and sorted(names) == sorted(self.columns):
-            if names != self.columns:
-                matrix = matrix[:, [names.index(x) for x in self.columns]]
-        elif matrix.shape[1] != self.width or (names and self.columns):
-            raise ValueError(
-                f"'x' must have the {self.width} columns that the predictor "
-                f'was fitted on (got {names or matrix.shape[1]})'
-            )
+        matrix = self._matrix(rows)
         counts = csr_array(matrix[:, self.counted.numpy()])
         counts.eliminate_zeros()
         weight = self.weight.numpy()[counts.indices]
@@ -112,7 +154,10 @@ class FeatureMap(NamedTuple):
             scaled = (block - self.mean.numpy()) / self.deviation.numpy()
             dense[first : first + len(block), : block.shape[1]] = scaled
             first += len(block)
-        return hstack([csr_array(dense), counts], 'csr')
+        found = hstack([csr_array(dense), counts], 'csr')
+        if rows.places is None:
+            return found
+        return _spread(found, rows.places, len(rows.nodes))
 
 
 class TypedMap(NamedTuple):
@@ -138,13 +183,13 @@ class TypedMap(NamedTuple):
             )
         blocks = []
         for kind, scaling in self.maps.items():
-            shape = len(rows.nodes), len(scaling.is_measured)
+            size = len(rows.nodes)
             if kind in parts and not scaling.is_empty:
-                own = scaling.apply(parts[kind]).tocoo()
-                row = torch.searchsorted(rows.nodes, parts[kind].nodes).numpy()
-                entries = own.data, (row[own.row], own.col)
-                blocks.append(csr_array(entries, shape))
+                places = torch.searchsorted(rows.nodes, parts[kind].nodes)
+                own = scaling.apply(parts[kind])
+                blocks.append(_spread(own, places, size))
             else:
+                shape = size, len(scaling.is_measured)
                 blocks.append(csr_array(shape, dtype=np.float32))
         is_measured = np.hstack([x.is_measured for x in self.maps.values()])
         order = np.argsort(~is_measured, kind='stable')
