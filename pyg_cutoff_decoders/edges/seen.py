@@ -11,8 +11,8 @@ from .splits import are_edges
 
 
 class Earlier(NamedTuple):
-    """Events that count only for later queries. A query leaves out a pair if
-    the weights of the pair's earlier events add up to 0 or less."""
+    """Events that count only for later queries. A query leaves out a link if
+    the weights of the link's earlier events add up to 0 or less."""
 
     events: EdgeSet
 
@@ -73,17 +73,17 @@ class Seen(NamedTuple):
         if timed and self.fit is not None:
             # Leaving later events out of a list would give them away.
             graph = graph.select(~self.fit.is_later())
-        if not timed or self.fit is None or self.fit.has_seen is not None:
+        else:
             return [dislikes(graph) if self.repeats else graph]
-        time = graph.time
+        time, typed = graph.time, graph.edge_type is not None
         assert time is not None
         if self.repeats:
             assert graph.edge_weight is not None
             bad = graph.select(graph.edge_weight <= 0)
-            disliked = are_edges(graph, bad, graph.directed is False)
+            disliked = are_edges(graph, bad, graph.directed is False, typed)
             return [Earlier(graph.select(disliked))]
         # Any earlier event makes its pair known, so the first is enough.
-        pair = graph.row_keys(False).unique(return_inverse=True)[1]
+        pair = graph.row_keys(False, typed).unique(return_inverse=True)[1]
         first = time.scatter_reduce(0, pair, time, 'amin', include_self=False)
         graph = graph.replace(edge_weight=torch.zeros_like(pair))
         return [Earlier(graph.select(time == first[pair]))]

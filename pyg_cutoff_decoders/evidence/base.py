@@ -75,6 +75,8 @@ class Evidence:
     names: Sequence[str]
     #: A simple rule that a fit starts from, as the weights of some columns.
     start: Mapping[str, float] = {}
+    #: The columns that no fit may read. They keep their first weights.
+    fixed: Sequence[str] = ()
 
     def __init_subclass__(cls) -> None:
         if 'kind' in vars(cls):

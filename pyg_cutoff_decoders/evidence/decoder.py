@@ -10,14 +10,20 @@ from torch_geometric.nn.inits import reset
 
 from ..decoders.base import FactorDecoder
 from ..decoders.output import edge_output
-from ..decoders.relational import RelationalDecoder
+from ..decoders.relational import MAX_RELATIONS, RelationalDecoder
 from ..decoders.replica import evaluating
 from ..decoders.scores import Call, Query, home_of, resolve
 from ..decoders.stock import as_factor_decoder, has_factors
 from ..edges.edge_set import EdgeSet, as_edge_set
+from ..edges.labels import find
 from ..edges.seen import Seen
 from ..edges.state import from_tensors, to_tensors
-from ..inputs.checks import check_edge_index, check_number, check_range
+from ..inputs.checks import (
+    check_count,
+    check_edge_index,
+    check_number,
+    check_range,
+)
 from ..inputs.embeddings import merge_sides, split_embeddings
 from ..inputs.indices import read_times, read_types
 from ..ops.factors import Factors, full_dtype, multiply_out
@@ -177,6 +183,8 @@ class EvidenceDecoder(FactorDecoder):
         graph.check_direction('edge_index')
         if None in graph.stated_size or graph.bipartite is None:
             graph = graph.replace(bipartite=bool(graph.bipartite))
+        if self.own_relations:
+            self.checked_types(graph.edge_type, len(graph))
         return graph
 
     def hold(self, graph: EdgeSet) -> None:
@@ -211,6 +219,14 @@ class EvidenceDecoder(FactorDecoder):
             sizes = zip(new.stated_size, new.shape, old.shape, strict=True)
             size = tuple(max(b, c) if a is None else a for a, b, c in sizes)
             new = new.replace(stated_size=size)
+        if typed and old.relations is not None and new.edge_type is not None:
+            types = new.edge_type
+            if new.relations is not None:
+                wanted = [old.schema.full_relation(x) for x in new.relations]
+                types = find(old.relations, wanted, 'relation').to(types)[
+                    types
+                ]
+            new = new.replace(edge_type=types, relations=old.relations)
         return new
 
     def calibrate(
@@ -230,8 +246,8 @@ class EvidenceDecoder(FactorDecoder):
             edge_index (torch.Tensor or Data): The validation links, or a split
                 that is labelled with them. They must not
                 :doc:`leak </conventions>`.
-            edge_type (torch.Tensor, optional): The relation of each, with
-                rules. (default: that of the graph)
+            edge_type (torch.Tensor, optional): The relation of each, for a
+                decoder with relations. (default: that of the graph)
             time (torch.Tensor, optional): The time of each, with a history.
                 (default: that of the graph, or else after the last event)
             neg_edge_index (torch.Tensor or Data, optional): Non-edges, as in
@@ -320,7 +336,7 @@ class EvidenceDecoder(FactorDecoder):
             sigmoid (bool, optional): If set to :obj:`False`, returns logits.
                 (default: :obj:`True`)
             edge_type (torch.Tensor, optional): The relation of each pair, or
-                of all, with rules. (default: :obj:`None`)
+                of all, for a decoder with relations. (default: :obj:`None`)
             time (torch.Tensor or float, optional): The time of each pair, or
                 of all, with a history. Only the events strictly before it are
                 read. (default: after the last event)
@@ -450,12 +466,40 @@ class EvidenceDecoder(FactorDecoder):
         }
         graph = from_tensors(saved, self.graph) if saved else None
         self.prepare_to_load(graph, own)
+        state_dict.update({prefix + name: x for name, x in own.items()})
         super()._load_from_state_dict(state_dict, prefix, *args)
 
     def prepare_to_load(
         self, graph: EdgeSet | None, buffers: dict[str, Tensor]
     ) -> None:
         """Takes a checkpoint's ``graph``, if it has one, before its
-        ``buffers`` are copied in. A subclass resizes its own here."""
+        ``buffers`` are copied in. A subclass resizes its own here, and
+        brings older ones up to date."""
         if graph is not None:
             self.hold(graph)
+
+
+def count_relations(graph: EdgeSet, decoder: Any, given: Any) -> int:
+    """Returns the ``given`` number of relations, or else that of the graph and
+    of the wrapped decoder."""
+    device = graph.edge_index.device
+    types = read_types(graph.edge_type, 'edge_type', len(graph), device)
+    check_range(types, 'edge_type', MAX_RELATIONS, noun='relations')
+    own = 0
+    if isinstance(decoder, (RelationalDecoder, EvidenceDecoder)):
+        own = decoder.num_relations
+    elif decoder is not None and has_factors(decoder):
+        raise TypeError(
+            f"'decoder' must take edge types, as 'RelationalDecoder' or a "
+            f"callable '(z, edge_index, edge_type) -> logits' does (got "
+            f"'{type(decoder).__name__}')"
+        )
+    if given is None:
+        given = max(1, len(graph.relation_names()))
+        given = given if graph.relations else max(given, own)
+    count = check_count(given, 'num_relations', 1, MAX_RELATIONS)
+    if 0 < own < count:
+        raise ValueError(
+            f"'decoder' must have the graph's {count} relations (got {own})"
+        )
+    return count

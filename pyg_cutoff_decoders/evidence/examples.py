@@ -96,6 +96,9 @@ class Sample(NamedTuple):
                 stop += len(found)
         if out is None:
             return Sample(*torch.empty(2, 0, 0, device='cpu'))
+        fixed = [name for x in scorer.evidence for name in x.fixed]
+        if columns is Scorer.columns:
+            out[..., [scorer.names.index(name) for name in fixed]] = 0
         parts = ((x.log_count, x.query.edge_type, *x[4:]) for x in lists)
         log_count, *rest = (
             x[0] if x[0] is None else torch.cat(x)

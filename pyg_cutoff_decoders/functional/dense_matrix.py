@@ -21,6 +21,8 @@ from .logit_matrix import batch_of, one_set
 
 # The scores that are held at a time, unless one row has more.
 _HELD = 1 << 20
+# A history walks from every source for each band of destinations that ask.
+_HELD_IN_TIME = 1 << 23
 
 
 class DenseMatrix:
@@ -81,8 +83,10 @@ class DenseMatrix:
         self, queries: Queries, pairs: Pairs, among: Tensor | None
     ) -> Iterator[tuple[slice, Tensor]]:
         """Yields runs of queries, each with a mask of its candidates."""
-        m = queries.space.dst.size
-        step, allowed = max(1, _HELD // max(1, m)), None
+        space, m = queries.space, queries.space.dst.size
+        walks = space.is_reversed and space.times is not None
+        held = _HELD_IN_TIME if walks else _HELD
+        step, allowed = max(1, held // max(1, m)), None
         if among is not None:
             allowed = among.new_zeros(m, dtype=torch.bool)
             allowed[among] = True

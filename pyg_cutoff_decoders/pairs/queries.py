@@ -38,9 +38,11 @@ class Queries:
         if len(links) == 2:
             node, owner = links[0].unique(return_inverse=True)
             return cls(space, node), owner
-        rows = encode(links[0], links[2], space.relations)
+        # The queries of one instant are neighbours, and so can share work.
+        rows = encode(links[2], links[0], space.src.size)
         rows, owner = rows.unique(return_inverse=True)
-        return cls(space, *decode(rows, space.relations)), owner
+        relation, node = decode(rows, space.src.size)
+        return cls(space, node, relation), owner
 
     def by_type(
         self, owner: Tensor, columns: Tensor
@@ -91,7 +93,7 @@ class Queries:
     def _earlier(self, events: EdgeSet, name: str) -> Tensor:
         space, time, weight = self.space, events.time, events.edge_weight
         assert time is not None and weight is not None
-        now = space.conditions(self.relation)[1]
+        asked, now = space.conditions(self.relation)
         assert now is not None
         links = space.listed(events, name)
         if space.mirrors(events):
@@ -104,6 +106,8 @@ class Queries:
         at = order[at]
         event = at % max(1, len(events))
         earlier = time.to(at.device)[event] < now[query]
+        if asked is not None and events.edge_type is not None:
+            earlier &= events.edge_type.to(at.device)[event] == asked[query]
         keys = self.key(query, links[1, at])[earlier]
         keys, pair = keys.unique(return_inverse=True)
         weight = weight.to(at.device)[event[earlier]]

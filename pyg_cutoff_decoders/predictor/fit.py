@@ -149,11 +149,6 @@ def fit_links(
         like = torch.empty(0, dtype=torch.float32, device=device)
         whole = in_order(with_nodes_of(x, whole), repeats)
         typed = whole.edge_type is not None
-        if typed and repeats:
-            raise ValueError(
-                "'repeats' must be False for a graph with relations, as rules "
-                'only predict new triples; pass the links of one relation'
-            )
         count = whole.without_dislikes(False, typed).link_ids()[1]
         if count == 0:
             raise ValueError(

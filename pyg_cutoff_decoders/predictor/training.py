@@ -203,7 +203,14 @@ class Training:
             )
         if plan.has_history:
             begin('Counting events')
-            self.add(History(*args, horizon=1.0, repeats=self.repeats))
+            self.add(
+                History(
+                    *args,
+                    horizon=1.0,
+                    repeats=self.repeats,
+                    num_relations=self.num_relations,
+                )
+            )
         begin('Finding neighbours')
         self.add(Neighbours(*args, size=plan.alike, walks=plan.walks))
         if any(x):

@@ -12,7 +12,6 @@ from ..edges.seen import dislikes
 from ..edges.splits import are_edges
 from ..evidence.head import Head
 from ..evidence.history.columns import HEURISTICS as RECENCY
-from ..evidence.history.columns import linear_head
 from ..evidence.history.evidence import History
 from ..evidence.logits import Logits
 from ..evidence.paths.evidence import HEURISTICS, PathHeuristic, Popularity
@@ -56,16 +55,10 @@ class Report(NamedTuple):
         backend = self.scorer.evidence[0].backend
         for history in self.scorer.evidence:
             if isinstance(history, History):
-                for name in list(RECENCY)[
-                    not history.is_ordered : 1 + self.repeats
-                ]:
-                    yield (
-                        name,
-                        Model(
-                            Scorer([history], linear_head(RECENCY[name])),
-                            num_relations,
-                        ),
-                    )
+                count = 1 + self.repeats + (self.repeats and num_relations > 0)
+                for name in list(RECENCY)[not history.is_ordered : count]:
+                    head = history.linear_head(RECENCY[name])
+                    yield name, Model(Scorer([history], head), num_relations)
         if num_relations:
             yield 'popular', Model(_popular_answers(graph), num_relations)
             return

@@ -16,12 +16,13 @@ from ..fit import Schedule, fit_head
 from ..head import Head
 from ..sampling import Proposal
 from ..scorer import Scorer
-from .columns import NEW_PRIOR, REPEAT_PRIOR, linear_head
-from .evidence import History
+from .evidence import History, types_of
 from .layout import Timeline
 
 #: The most links in a fit for the next event, and in one for a period.
 MAX_EVENTS, MAX_LINKS = 16_000, 8_000
+#: A fit for the next event with types takes this many at each end.
+MAX_TRIPLES = 14_000
 # The earliest events have too little past to resemble the future.
 _SKIPPED = 0.3
 _CUTOFFS, _FOLDS = 32, 10
@@ -46,6 +47,14 @@ class Examples(NamedTuple):
         scorer = Scorer([self.history], head)
         return Lists.around(scorer, *self[1:], generator, propose)
 
+    def alone(self, head: Head) -> Lists:
+        """Returns the answers without negatives."""
+        nodes = self.answer[:, None]
+        scorer = Scorer([self.history], head)
+        return Lists(
+            scorer, self.query, nodes, torch.zeros_like(nodes).float()
+        )
+
 
 def _choose(events: Tensor, count: int, generator: torch.Generator) -> Tensor:
     """Returns at most ``count`` of the events in a mask, in their order."""
@@ -55,44 +64,50 @@ def _choose(events: Tensor, count: int, generator: torch.Generator) -> Tensor:
 
 
 def _propose(history: History, query: Query) -> Proposal:
-    """Proposes each source's latest partners, theirs, and the latest of all.
-    The others are drawn by their popularity."""
+    """Proposes each node's latest partners, theirs, the latest of all, and the
+    latest answers of its relation. The others are drawn by popularity."""
     line = history.timeline
-    size = history.graph.shape[1]
-    position = history.moments(query.node, query.time).position
+    end = int(not query.reverse)
+    size, shift = history.graph.shape[end], line.shift * end
+    node = query.node + line.shift * query.reverse
+    position = history.moments(node, query.time).position
     stop = max(1, int(position.max()))
     weight = line.clock.new_full([size], 0.5 / size)
     for count in min(stop, 2_000), min(stop, 200_000):
-        targets = line.index[1, stop - count : stop] - line.shift
-        weight += targets.bincount(minlength=size) / count
-    source = query.node[:, None]
-    two = line.recent(line.recent(source, position, 3), position, 3)
+        answers = line.index[end, stop - count : stop] - shift
+        weight += answers.bincount(minlength=size) / count
+    own = node[:, None]
+    two = line.recent(line.recent(own, position, 3), position, 3)
     three = line.recent(two[:, ::3], position, 1)
     back = position[:, None] - torch.arange(1, 17, device='cpu')
-    latest = line.index[1, back.clamp(min=0)]
-    near = [line.recent(source, position, 32), two, three, latest]
-    nodes = (torch.cat(near, dim=1) - line.shift).clamp(min=-1)
+    latest = line.index[end, back.clamp(min=0)]
+    near = [line.recent(own, position, 32), two, three, latest]
+    if line.typed:
+        near.append(line.answers(node, types_of(query), position, end, 48))
+    nodes = torch.cat(near, dim=1) - shift
+    nodes = nodes.where((nodes >= 0) & (nodes < size), -1)
     return Proposal(nodes, others=96, weight=weight)
 
 
 def _examples(
     history: History,
-    repeats: bool,
     future: Timeline,
     event: Tensor,
     time: Tensor | None,
     window: tuple[int, int] | None,
+    reverse: bool = False,
 ) -> Examples:
     """Returns events of ``future`` as examples that are asked at ``time``.
 
-    The source's other events of a ``window`` of ``future``, or else of the
-    same instant, are no negatives. Without ``repeats``, nor are its earlier.
+    The query's other answers in a ``window`` of ``future``, or else of the
+    same instant, are no negatives. Without repeats, nor are its earlier.
     """
     past = history.timeline
 
     def is_known(query: Query, nodes: Tensor | None) -> Tensor:
         nodes = all_nodes(history.graph, query) if nodes is None else nodes
-        pairs = query.node[:, None], nodes + past.shift
+        i, j = [query.node[:, None], nodes][:: -1 if reverse else 1]
+        triples = i, j + past.shift, types_of(query)[:, None]
         if window is not None:
             first, stop = nodes.new_tensor(window)
         else:
@@ -100,15 +115,18 @@ def _examples(
             instant = query.time[:, None]
             first = future.position(instant)
             stop = torch.searchsorted(future.time, instant, right=True)
-        known = torch.eq(*pairs) | (future.count(*pairs, first, stop) > 0)
-        if not repeats:
+        known = future.count(*triples, first, stop) > 0
+        if not past.typed:
+            known |= torch.eq(*triples[:2])
+        if not history.repeats:
             now = history.moments(query.node, query.time).position[:, None]
-            known |= past.count(*pairs, 0 * now, now) > 0
+            known |= past.count(*triples, 0 * now, now) > 0
         return known
 
-    source, target = future.index[:, event]
-    query = Query(source, time=time)
-    return Examples(history, query, target - past.shift, is_known)
+    ends = [future.index[0, event], future.index[1, event] - past.shift]
+    types = future.types[event] if past.typed else None
+    query = Query(ends[reverse], reverse, types, time)
+    return Examples(history, query, ends[not reverse], is_known)
 
 
 def _periods(
@@ -147,25 +165,25 @@ def _periods(
     return found
 
 
-def _own_examples(
-    history: History, repeats: bool, liked: bool
-) -> list[Examples]:
+def _own_examples(history: History, liked: bool) -> list[Examples]:
     """Returns the graph's own links, or else its dislikes, as examples."""
     generator = torch.Generator('cpu').manual_seed(0)
-    line = history.timeline
+    line, repeats = history.timeline, history.repeats
     wanted = line.is_link == liked
     if not wanted.any():
         return []
     if not history.is_ordered:
         count = min(_FOLDS, 1 + _FOLDS * MAX_LINKS // len(line))
         folds = hold_back(history.graph, 1 / _FOLDS, count, generator, repeats)
-        args = repeats, MAX_LINKS // count, liked
-        bare = {'time': None, 'edge_type': None}
+        args = MAX_LINKS // count, liked
+        bare = {'time': None} | ({} if line.typed else {'edge_type': None})
         return [
-            held_out_examples(history.on(rest), held.replace(**bare), *args)
+            held_out_examples(
+                history.recounted(rest), held.replace(**bare), *args
+            )
             for rest, held in folds
         ]
-    ask = partial(_examples, history, repeats, line)
+    ask = partial(_examples, history, line)
     if history.period:
         periods = _periods(line, wanted, repeats, history.horizon, generator)
         return [
@@ -176,14 +194,21 @@ def _own_examples(
     wanted[: int(_SKIPPED * len(line))] = False
     if not repeats:
         wanted &= line.predecessor < 0
-    event = _choose(wanted, MAX_EVENTS, generator)
-    return [ask(event, line.time[event], None)]
+    counts = [MAX_TRIPLES if line.typed else MAX_EVENTS]
+    if line.typed and history.graph.directed and not history.graph.bipartite:
+        # Each candidate source walks, and only one instant can share a walk.
+        instants = len(line.time.unique_consecutive())
+        counts.append(MAX_TRIPLES // (1 if 64 * instants < len(line) else 16))
+    chosen = [_choose(wanted, count, generator) for count in counts]
+    return [
+        ask(event, line.time[event], None, end == 1)
+        for end, event in enumerate(chosen)
+    ]
 
 
 def held_out_examples(
     history: History,
     links: EdgeSet,
-    repeats: bool,
     count: int,
     liked: bool = True,
 ) -> Examples:
@@ -191,42 +216,44 @@ def held_out_examples(
     or else after the last event."""
     past = history.timeline
     links = links.replace(directed=history.graph.directed)
-    future = Timeline(links, past.units, history.backend)
+    future = Timeline(links, past.units, history.backend, typed=past.typed)
     wanted = (future.is_link == liked) & (len(past) > 0)
     if history.period:
         wanted &= future.predecessor < 0
     time = None if links.time is None else future.time
-    if not repeats and len(past) > 0:
+    if not history.repeats and len(past) > 0:
         source, target = future.index
         now = history.moments(source, time).position
-        wanted &= past.count(source, target, 0 * now, now) == 0
+        wanted &= past.count(source, target, future.types, 0 * now, now) == 0
     event = _choose(wanted, count, torch.Generator('cpu').manual_seed(0))
     window = (0, len(future)) if time is None or history.period else None
     time = None if time is None else time[event]
-    found = _examples(history, repeats, future, event, time, window)
+    found = _examples(history, future, event, time, window)
     if links.edge_type is None:
         return found
     types = links.edge_type[future.row[event]]
     return found._replace(query=found.query._replace(edge_type=types))
 
 
-def fit_history(history: History, repeats: bool) -> Head:
+def fit_history(history: History) -> Head:
     """Returns the head that predicts the events of the history's own graph.
     With too few of them it is a simple rule."""
     generator = torch.Generator('cpu').manual_seed(0)
-    prior = linear_head(REPEAT_PRIOR if repeats else NEW_PRIOR)
-    links = _own_examples(history, repeats, liked=True)
+    prior = history.linear_head(history.prior)
+    links = _own_examples(history, liked=True)
     sample = Sample.of([x.lists(prior, generator) for x in links])
     schedule = _PERIOD if history.period else _NEXT_EVENT
     head = fit_head(sample, prior, schedule)
     dislikes = [
-        x.history.columns(x.query, x.answer[:, None])[:, 0]
-        for x in _own_examples(history, repeats, liked=False)
+        Sample.of([x.alone(head)]).columns[:, 0]
+        for x in _own_examples(history, liked=False)
         if len(x.answer) > 0
     ]
     if not dislikes or len(sample.columns) == 0:
         return head
-    logits = head.score(sample.columns[:, :1], None, history.backend)
+    logits = head.score(
+        sample.columns[:, :1], sample.relation, history.backend
+    )
     typical = float(logits.double().exp().mean())
     sample = _with_dislikes(sample, torch.cat(dislikes), typical, generator)
     return fit_head(sample, head, schedule)

@@ -30,8 +30,6 @@ from .arrays import LANES, LAST, RECORD, SUMS, Events, Moments, Recipe
 _BATCH = 16
 # The hidden units of the head.
 _UNITS = 32
-# The first blocks of a record, which depend on the source alone.
-_OWN = events.TARGET_OUT
 
 
 @kernel
@@ -104,48 +102,68 @@ def _seen(past: Any, series: int, position: int, cursor: ndarray) -> Any:
 def _describe(
     past: Any, recipe: Any, low: int, high: int, now: float, record: ndarray,
     block: int,
-) -> None:  # fmt: skip
-    """Writes the block of the series that has these entries."""
-    at = block * LANES
+) -> int:  # fmt: skip
+    """Writes the block of the series that has these entries. Like the
+    functions below, it returns a bit for each block that is not empty."""
     if high == low:
-        store(record, at, LANES, splat(record, 0, LANES))
-        return
+        return 0
+    at = block * LANES
     age, min_age = now - past.clock[high - 1], recipe.min_age[()]
     kept = decay(load(recipe.rate, 0, SUMS, LANES) * splat(record, age, LANES))
     sums = load(past.sums, (high - 1) * SUMS, SUMS, LANES)
     store(record, at, LANES, sums * kept)
-    record[at + LAST] = 1 / (age + min_age)
+    record[at + LAST] = 1 / (now - past.contact[high - 1] + min_age)
     record[at + events.FIRST] = 1 / (now - past.clock[low] + min_age)
+    return 1 << block
 
 
 @inline
 def _describe_node(
     past: Any, recipe: Any, node: int, moment: Any, record: ndarray, block: int
-) -> None:
+) -> int:
     """Writes the blocks of the events out of a node, and of those into it."""
     position, now, cursor = moment
+    filled = 0
     for side in range(2):
         series = node + side * (len(cursor) // 2)
         low, high = _seen(past, series, position, cursor)
-        _describe(past, recipe, low, high, now, record, block + side)
+        filled |= _describe(past, recipe, low, high, now, record, block + side)
+    return filled
+
+
+@inline
+def _before(past: Any, series: int, position: int) -> Any:
+    """Works as :func:`_seen`, for any series."""
+    low, high = past.start[series], past.start[series + 1]
+    return low, _seek(past.event, low, high, position, high)
+
+
+@inline
+def _part(past: Any, series: int, relation: int, position: int) -> Any:
+    """Returns :func:`_before` for the part of a series that has a relation."""
+    first, stop = past.split[series], past.split[series + 1]
+    part = _seek(past.part_type, first, stop, relation, first)
+    if part == stop or past.part_type[part] != relation:
+        return 0, 0
+    return _before(past, len(past.split) - 1 + part, position)
 
 
 @inline
 def _describe_pair(
     past: Any, recipe: Any, slot: int, ends: Any, moment: Any, record: ndarray
-) -> None:
+) -> int:
     """Writes what a record says about the events between two neighbours."""
     position, now, cursor = moment
     forward = backward = -np.inf
+    filled = 0
     for side in range(2):
         series = len(cursor) + (past.mirror[slot] if side else slot)
-        low, high = past.start[series], past.start[series + 1]
-        high = _seek(past.event, low, high, position, high)
+        low, high = _before(past, series, position)
         block = events.FORWARD + side
-        _describe(past, recipe, low, high, now, record, block)
-        if high == low:
+        filled |= _describe(past, recipe, low, high, now, record, block)
+        if high == low or past.contact[high - 1] == -np.inf:
             continue
-        last = past.clock[high - 1]
+        last = past.contact[high - 1]
         forward, backward = (forward, last) if side else (last, backward)
         for k in range(2):
             low, high = _seen(past, ends[k], position, cursor)
@@ -154,6 +172,57 @@ def _describe_pair(
             record[block * LANES + events.SINCE + k] = 1 / (1 + since)
     if backward > forward:
         record[events.UNANSWERED] = 1
+    return filled
+
+
+@inline
+def _describe_triple(
+    past: Any, recipe: Any, slot: int, relation: int, moment: Any,
+    record: ndarray,
+) -> int:  # fmt: skip
+    """Writes what the events between two neighbours say about a relation."""
+    position, now, cursor = moment
+    groups = len(recipe.related)
+    sums, rate = splat(record, 0, LANES), _lanes(recipe.related_rate, 0)
+    for side in range(2):
+        series = len(cursor) + (past.mirror[slot] if side else slot)
+        low, high = _before(past, series, position)
+        for entry in range(max(low, high - events.RELATED_DEPTH), high):
+            other = past.event_type[past.event[entry]]
+            if other >= 0:
+                row = recipe.group[relation] * groups + recipe.group[other]
+                age = splat(record, now - past.clock[entry], LANES)
+                weight = _lanes(recipe.related, 2 * row + side)
+                sums = fma(weight, decay(rate * age), sums)
+    store(record, events.RELATED * LANES, LANES, sums)
+    low, high = _part(past, len(cursor) + slot, relation, position)
+    filled = _describe(past, recipe, low, high, now, record, events.TRIPLE)
+    return filled | 1 << events.RELATED
+
+
+@inline
+def _describe_answer(
+    past: Any, recipe: Any, target: int, relation: int, moment: Any,
+    found: Any, record: ndarray,
+) -> int:  # fmt: skip
+    """Writes the blocks of a relation's events into the target."""
+    position, now, _ = moment
+    place_of, _, walks = found
+    low, high = _part(past, len(place_of) + target, relation, position)
+    filled = _describe(past, recipe, low, high, now, record, events.TARGET_AS)
+    two = three = splat(record, 0, LANES)
+    for entry in range(max(low, high - events.ENDING_DEPTH), high):
+        event = past.event[entry]
+        place = place_of[past.origin[event]]
+        if place > 1 and past.event_type[event] >= 0:
+            age = (now - past.clock[entry]) / events.ENDING_AGE
+            weight = splat(record, 1 / (1 + age), LANES)
+            two = fma(_lanes(walks, 3 * place), weight, two)
+            three = fma(_lanes(walks, 3 * place + 1), weight, three)
+            filled |= 3 << events.ENDINGS
+    store(record, events.ENDINGS * LANES, LANES, two)
+    store(record, (events.ENDINGS + 1) * LANES, LANES, three)
+    return filled
 
 
 @inline
@@ -225,14 +294,16 @@ def _take_logs(record: ndarray, block: int, gain: ndarray) -> Any:
 
 
 @inline
-def _feed(record: ndarray, first: int, stop: int, head: Any, sums: Any) -> Any:
-    """Adds some blocks to the head's linear sums and to its hidden units.
-    Most blocks of most pairs are empty, which is why this does not gather the
-    columns for :mod:`..numba_backend`."""
+def _feed(record: ndarray, filled: int, head: Any, sums: Any) -> Any:
+    """Adds the ``filled`` blocks to the head's linear sums and to its hidden
+    units. Most blocks of most pairs are empty, which is why this does not
+    gather the columns for :mod:`..numba_backend`."""
     gain, weight, hidden = head[:3]
     linear, units = sums
-    for block in range(first, stop):
-        if block < events.WALKS and record[block * LANES + LAST] == 0:
+    block = -1
+    while filled >> (block + 1):
+        block += 1
+        if not filled >> block & 1:
             continue
         x = _take_logs(record, block, gain)
         linear = fma(x, _lanes(weight, block), linear)
@@ -244,10 +315,46 @@ def _feed(record: ndarray, first: int, stop: int, head: Any, sums: Any) -> Any:
     return linear, units
 
 
+@inline
+def _describe_target(
+    past: Any, recipe: Any, triple: Any, slot: int, moment: Any, found: Any,
+    record: ndarray,
+) -> int:  # fmt: skip
+    """Writes all blocks that depend on the target. ``slot`` is its slot among
+    the source's neighbours, or -1."""
+    source, relation, target = triple
+    place_of, _, walks = found
+    block = events.TARGET_OUT
+    filled = _describe_node(past, recipe, target, moment, record, block)
+    if place_of[target] > 0:
+        filled |= 7 << events.WALKS
+        for step in range(3):
+            sums = _lanes(walks, 3 * place_of[target] + step)
+            store(record, (events.WALKS + step) * LANES, LANES, sums)
+    if slot >= 0:
+        ends = source, target
+        filled |= _describe_pair(past, recipe, slot, ends, moment, record)
+    if len(past.split) == 0:
+        return filled
+    if slot >= 0:
+        filled |= _describe_triple(
+            past, recipe, slot, relation, moment, record
+        )
+    if source == target:
+        if slot < 0:
+            zero = splat(record, 0, LANES)
+            store(record, events.RELATED * LANES, LANES, zero)
+        record[(events.RELATED + 1) * LANES - 1] = 1
+        filled |= 1 << events.RELATED
+    return filled | _describe_answer(
+        past, recipe, target, relation, moment, found, record
+    )
+
+
 @kernel
 def _rows(
-    past: Any, recipe: Any, queries: Any, candidates: ndarray, head: Any,
-    scoring: bool, out: ndarray,
+    past: Any, recipe: Any, queries: Any, candidates: ndarray, types: ndarray,
+    head: Any, scoring: bool, out: ndarray,
 ) -> None:  # fmt: skip
     num_nodes, most = len(past.ptr) - 1, 1
     for step in range(3):
@@ -257,8 +364,10 @@ def _rows(
     reached = np.empty(most + 1, np.int64)
     # The first row is zero, and stands for every node that no walk reaches.
     walks = np.empty((most + 1, 3, LANES), out.dtype)
+    found = place_of, reached, walks
     records = np.empty((_BATCH, RECORD), out.dtype)
     own, filled = np.empty(RECORD, out.dtype), np.empty(_BATCH, np.int64)
+    zero, idle = splat(own, 0, LANES), splat(own, 0, _UNITS)
     count, previous = 0, (-1, 0, 0.0)
     for q in range(len(out)):
         query = queries.source[q], queries.position[q], queries.now[q]
@@ -268,46 +377,49 @@ def _rows(
             for k in range(1, count):
                 place_of[reached[k]] = 0
             previous = query
-            found = place_of, reached, walks
             count = _walk(past, recipe, source, moment, found)
-        _describe_node(past, recipe, source, moment, own, events.SOURCE_OUT)
-        zero, offset = splat(own, 0, LANES), load(head[3], 0, _UNITS, _UNITS)
-        start = _feed(own, 0, _OWN, head, (zero, offset))
+        mine = _describe_node(past, recipe, source, moment, own, 0)
+        general = start = _feed(own, mine, head, (zero, idle))
         row = candidates[min(q, len(candidates) - 1)]
+        relations, current = types[min(q, len(types) - 1)], -1
         first, last, slot = past.ptr[source], past.ptr[source + 1], -1
         for begin in range(0, len(row), _BATCH):
             size = min(_BATCH, len(row) - begin)
             for c in range(size):
-                target, record = row[begin + c], records[c]
-                _describe_node(past, recipe, target, moment, record, _OWN)
+                target = row[begin + c]
+                relation = relations[min(begin + c, len(relations) - 1)]
                 slot = _seek(past.neighbor, first, last, target, slot)
                 joined = slot < last and past.neighbor[slot] == target
-                filled[c] = events.FORWARD
-                if joined or place_of[target] > 0:
-                    filled[c] = RECORD // LANES
-                    for block in range(events.FORWARD, events.WALKS):
-                        store(record, block * LANES, LANES, zero)
-                    for step in range(3):
-                        sums = _lanes(walks, 3 * place_of[target] + step)
-                        at = (events.WALKS + step) * LANES
-                        store(record, at, LANES, sums)
-                if joined:
-                    ends = source, target
-                    _describe_pair(past, recipe, slot, ends, moment, record)
+                filled[c] = _describe_target(
+                    past, recipe, (source, relation, target),
+                    slot if joined else -1, moment, found, records[c],
+                )  # fmt: skip
             # A second loop lets the stores above finish before these loads.
             for c in range(size):
+                relation = relations[min(begin + c, len(relations) - 1)]
+                if relation != current:
+                    current, low, high = relation, 0, 0
+                    if len(past.split) > 0:
+                        low, high = _part(past, source, relation, position)
+                    block = events.SOURCE_AS
+                    bit = _describe(past, recipe, low, high, now, own, block)
+                    mine = mine & 3 | bit
+                    at = min(relation, len(head[3]) - 1) * _UNITS
+                    units = general[1] + load(head[3], at, _UNITS, _UNITS)
+                    start = _feed(own, bit, head, (general[0], units))
                 record = records[c]
-                linear, units = _feed(record, _OWN, filled[c], head, start)
+                linear, units = _feed(record, filled[c], head, start)
                 if scoring:
-                    units = larger(units, splat(own, 0, _UNITS))
+                    units = larger(units, idle)
                     units = units * load(head[4], 0, _UNITS, _UNITS)
                     score = total(linear) + total(units)
                     out[q, begin + c, 0] = score + head[5][()]
                     continue
                 for f in range(len(recipe.column)):
                     k = recipe.column[f]
-                    value = own[k] if k < _OWN * LANES else record[k]
-                    is_filled = k < filled[c] * LANES
+                    bit = 1 << k // LANES
+                    value = own[k] if mine & bit else record[k]
+                    is_filled = (mine | filled[c]) & bit
                     out[q, begin + c, f] = value if is_filled else 0
 
 
@@ -316,6 +428,7 @@ def rows(
     recipe: Recipe,
     queries: Moments,
     candidates: Tensor,
+    types: Tensor,
     head: tuple[Tensor, ...] | None,
 ) -> Tensor:
     """See :func:`.torch_backend.rows`."""
@@ -330,12 +443,13 @@ def rows(
     )
     weights, asked = arrays([*by_entry, *rest, bias]), arrays(queries)
     shared: Any = Events._make(arrays(past)), Recipe._make(arrays(recipe))
-    targets, result = arrays([candidates, out])
+    *pairs, result = arrays([candidates, types, out])
 
     def task(part: slice) -> None:
-        mine = targets if len(targets) == 1 else targets[part]
+        mine: Any = (x if len(x) == 1 else x[part] for x in pairs)
         chosen = Moments._make(x[part] for x in asked)
-        _rows(*shared, chosen, mine, weights, scoring, result[part])
+        args = *shared, chosen, *mine, weights, scoring, result[part]
+        _rows(*args)
 
     run_in_turn(task, len(out), grain=1 + 4096 // (size[1] + 256))
     return out

@@ -1,8 +1,11 @@
 """The past events that lead from one node to another."""
 
+import torch
+from torch import Tensor
+
 from ...edges.edge_set import EdgeSet
 from ..base import Reason
-from ..words import path_reason, time_text
+from ..words import path_reason, relation_text, time_text
 from .layout import Timeline
 
 # The partners that are read of each node. The columns' walks take as many.
@@ -27,32 +30,45 @@ def _latest(line: Timeline, node: int) -> dict[int, int]:
     return {other: event for event, other in sorted(found)[-2 * _PARTNERS :]}
 
 
-def _last_event(line: Timeline, source: int, target: int) -> tuple[int, int]:
-    """Returns the last event from ``source`` to ``target``, or -1, and the
-    number of such events."""
+def _events(line: Timeline, source: int, target: int) -> Tensor:
+    """Returns the events from ``source`` to ``target``, the latest first."""
     past = line.events
     first, stop = past.ptr[source : source + 2].tolist()
     slot = first + int(past.neighbor.numpy()[first:stop].searchsorted(target))
     if slot == stop or past.neighbor[slot] != target:
-        return -1, 0
+        return past.event[:0]
     series = 2 * line.num_nodes + slot
-    first, stop = past.start[series : series + 2].tolist()
-    return int(past.event[stop - 1]) if stop > first else -1, stop - first
+    return past.event[past.start[series] : past.start[series + 1]].flip(0)
+
+
+def _own_events(
+    line: Timeline, source: int, relation: int | None, target: int
+) -> list[int]:
+    """Returns the last event between two nodes under each relation. The one
+    that is asked for comes first, and then the latest."""
+    last: dict[int, int] = {}
+    both = torch.cat(
+        [_events(line, source, target), _events(line, target, source)]
+    )
+    both = both.sort(descending=True).values
+    for event, kind in zip(
+        both.tolist(), line.types[both].tolist(), strict=True
+    ):
+        last.setdefault(kind, event)
+    return [last[kind] for kind in sorted(last, key=lambda x: x != relation)]
 
 
 def _recent_paths(
-    line: Timeline, source: int, target: int, k: int
+    line: Timeline, source: int, relation: int | None, target: int, k: int
 ) -> list[_Path]:
     """Returns at most ``k`` paths as their nodes and the event of each step,
     numbered as in ``line``. Shorter paths come first, and among them those
     whose oldest step is the latest."""
+    events = _own_events(line, source, relation, target)
+    own: list[_Path] = [((source, target), (x,)) for x in events]
     if source == target:
-        return []
-    ends = source, target
-    own = max(_last_event(line, *ends), _last_event(line, *ends[::-1]))
+        return own[:k]
     found: list[_Path] = []
-    if own[0] >= 0:
-        found.append((ends, own[:1]))
     near, far = _latest(line, source), _latest(line, target)
     near.pop(target, None)
     far.pop(source, None)
@@ -65,18 +81,24 @@ def _recent_paths(
             if b in far:
                 steps = near[a], event, far[b]
                 found.append(((source, a, b, target), steps))
-    return sorted(found, key=lambda x: (len(x[0]), -min(x[1]), x[0]))[:k]
+    found.sort(key=lambda x: (len(x[0]), -min(x[1]), x[0]))
+    return (own + found)[:k]
 
 
 def recent_events(
-    graph: EdgeSet, line: Timeline, source: int, target: int, k: int
-) -> list[Reason]:
-    """Returns at most ``k`` paths of past events, with their times."""
+    graph: EdgeSet, line: Timeline, source: int, relation: int | None,
+    target: int, k: int,
+) -> list[Reason]:  # fmt: skip
+    """Returns at most ``k`` paths of past events, with their types and
+    times."""
     reasons = []
-    for nodes, events in _recent_paths(line, source, target + line.shift, k):
+    triple = source, relation, target + line.shift
+    for nodes, events in _recent_paths(line, *triple, k):
         steps = []
         for node, event in zip(nodes[1:], events, strict=True):
             facts = []
+            if line.typed:
+                facts.append(relation_text(graph, int(line.types[event])))
             if graph.time is not None:
                 facts.append(time_text(graph, line.time[event].item()))
             if graph.edge_weight is not None:
@@ -86,7 +108,8 @@ def recent_events(
                 is_forward = line.index[1, event] == node
                 step = f'{step}>' if is_forward else f'<{step}'
             steps.append(step)
-        count = _last_event(line, *line.index[:, events[0]].tolist())[1]
+        alike = _events(line, *line.index[:, events[0]].tolist())
+        count = int((line.types[alike] == line.types[events[0]]).sum())
         repeated = len(events) == 1 and count > 1
         note = f'the last of {count:,} events' if repeated else None
         reasons.append(path_reason(graph, nodes, steps, note))

@@ -6,14 +6,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ...decoders.relational import MAX_RELATIONS, RelationalDecoder
 from ...decoders.scores import resolve
-from ...decoders.stock import has_factors
 from ...edges.edge_set import EdgeSet, as_edge_set
 from ...edges.labels import find, plain
-from ...inputs.checks import check_count, check_range
-from ...inputs.indices import read_types
-from ..decoder import EvidenceDecoder
+from ...inputs.checks import check_count
+from ..decoder import EvidenceDecoder, count_relations
 from ..examples import Lists, shuffled
 from ..fit import fitting
 from ..head import Head
@@ -106,7 +103,7 @@ class RuleDecoder(EvidenceDecoder):
         args = edge_index, 'edge_index', num_nodes
         graph = as_edge_set(*args, typed=True, edge_type=edge_type)
         decoder = None if decoder is None else resolve(decoder)
-        count = _count_relations(graph, decoder, num_relations)
+        count = count_relations(graph, decoder, num_relations)
         if max_length is not None:
             longest = longest_body(2 * count)
             max_length = check_count(max_length, 'max_length', 1, longest)
@@ -136,11 +133,6 @@ class RuleDecoder(EvidenceDecoder):
     def head(self) -> Head:
         """:meta private:"""
         return self._head(calibrated=True)
-
-    def checked(self, graph: EdgeSet) -> EdgeSet:
-        graph = super().checked(graph)
-        self.checked_types(graph.edge_type, len(graph))
-        return graph
 
     def count(self, graph: EdgeSet) -> Rules:
         return Rules(
@@ -226,14 +218,6 @@ class RuleDecoder(EvidenceDecoder):
                 (default: :obj:`False`)
         """
         graph = self.next_graph(edge_index, num_nodes, edge_type=edge_type)
-        names = self.graph.relations
-        if names is not None and graph.edge_type is not None:
-            types = graph.edge_type
-            if graph.relations is not None:
-                full = self.graph.schema.full_relation
-                wanted = [full(name) for name in graph.relations]
-                types = find(names, wanted, 'relation').to(types)[types]
-            graph = graph.replace(edge_type=types, relations=names)
         self.hold(graph)
         if recount:
             with fitting():
@@ -297,27 +281,3 @@ class RuleDecoder(EvidenceDecoder):
             f'num_nodes={self.graph.num_nodes}, num_relations='
             f'{self.num_relations}, max_length={self.max_length}'
         )
-
-
-def _count_relations(graph: EdgeSet, decoder: Any, given: Any) -> int:
-    device = graph.edge_index.device
-    types = read_types(graph.edge_type, 'edge_type', len(graph), device)
-    check_range(types, 'edge_type', MAX_RELATIONS, noun='relations')
-    own = 0
-    if isinstance(decoder, (RelationalDecoder, EvidenceDecoder)):
-        own = decoder.num_relations
-    elif decoder is not None and has_factors(decoder):
-        raise TypeError(
-            f"'decoder' must take edge types, as 'RelationalDecoder' or a "
-            f"callable '(z, edge_index, edge_type) -> logits' does (got "
-            f"'{type(decoder).__name__}')"
-        )
-    if given is None:
-        given = max(1, len(graph.relation_names()))
-        given = given if graph.relations else max(given, own)
-    count = check_count(given, 'num_relations', 1, MAX_RELATIONS)
-    if 0 < own < count:
-        raise ValueError(
-            f"'decoder' must have the graph's {count} relations (got {own})"
-        )
-    return count
