@@ -38,6 +38,10 @@ class Queries:
         if len(links) == 2:
             node, owner = links[0].unique(return_inverse=True)
             return cls(space, node), owner
+        if space.times is None:
+            rows = encode(links[0], links[2], space.relations)
+            rows, owner = rows.unique(return_inverse=True)
+            return cls(space, *decode(rows, space.relations)), owner
         # The queries of one instant are neighbours, and so can share work.
         rows = encode(links[2], links[0], space.src.size)
         rows, owner = rows.unique(return_inverse=True)
