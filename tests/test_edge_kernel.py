@@ -91,10 +91,10 @@ def test_the_registered_operators_are_well_formed():
     for op, args in [
         (ops.edge_forward, (z, None, w, w[0], None, index, None, False)),
         (ops.edge_forward, (wide, 2 * wide, *copies, index, start, True)),
-        (ops.edge_backward, (grad, z, None, w, w[0], index, None, None, None)),
+        (ops.edge_backward, (z, None, w, w[0], None, index, grad, None, None)),
         (
             ops.edge_backward,
-            (grad, z, 2 * z, w, None, index, w[1], None, grad),
+            (z, 2 * z, w, None, w[1], index, grad, None, grad),
         ),
     ]:
         report = torch.library.opcheck(op, (*args, 'numba'))

@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import pyg_cutoff_decoders as package
 from pyg_cutoff_decoders.inputs import devices
+from pyg_cutoff_decoders.kernels.pairs import Edges
 from pyg_cutoff_decoders.ops import backend
 
 CPU = torch.device('cpu')
@@ -119,9 +120,10 @@ def test_bad_input_does_not_cost_the_kernels():
 
 def test_input_that_only_the_twin_takes_does_not_cost_the_kernels():
     z, index = torch.tensor([[2.0], [3.0]]), torch.tensor([[0], [1]])
-    args = z, None, torch.ones(1), None, None, torch._neg_view(-index)
+    edges = Edges(z, None, torch.ones(1), None, None, torch._neg_view(-index))
+    args = edges, None, False
     with pytest.warns(RuntimeWarning, match='negative bit'):
-        out = backend.run_kernel('auto', z, 'edge', lambda k: k.forward(*args))
+        out = backend.call_kernel('auto', z, 'edge', 'forward', *args)
     assert out.item() == 6 and not given_up()
 
 

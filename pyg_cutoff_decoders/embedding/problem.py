@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..ops.backend import run_kernel
+from ..kernels.pairs import Edges
+from ..ops.backend import call_kernel
 from ..ops.scan import Scan
 from ..pairs.space import PairSpace
 
@@ -66,21 +67,18 @@ class Problem:
             yield part, index[:, part].contiguous()
 
     def logits(self, point: Point, index: Tensor) -> Tensor:
-        z, sign = point
-        return torch.cat([
-            self._run('forward', z, None, sign, None, None, pairs)
-            for _, pairs in self.steps(index, z)
-        ])  # fmt: skip
+        runs = self.steps(index, point.z)
+        found = [self._run('forward', point, x, None, False) for _, x in runs]
+        return torch.cat(found)
 
     def gradient(self, point: Point, index: Tensor, grad: Tensor) -> Tensor:
         """Returns the gradient of ``grad @ logits`` for the vectors."""
-        z, sign = point
-        return reduce(Tensor.add_, (
-            self._run('backward', grad[part], z, None, sign, None, pairs)[0]
-            for part, pairs in self.steps(index, z)
-        ))  # fmt: skip
-
-    def _run(self, name: str, *args: Any) -> Any:
-        return run_kernel(
-            self.backend, self.edges, 'edge', lambda k: getattr(k, name)(*args)
+        found = (
+            self._run('backward', point, pairs, grad[part], None, None)[0]
+            for part, pairs in self.steps(index, point.z)
         )
+        return reduce(Tensor.add_, found)
+
+    def _run(self, name: str, point: Point, index: Tensor, *args: Any) -> Any:
+        edges = Edges(point.z, None, point.sign, None, None, index)
+        return call_kernel(self.backend, index, 'edge', name, edges, *args)

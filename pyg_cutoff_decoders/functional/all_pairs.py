@@ -8,7 +8,7 @@ from torch_geometric.nn import InnerProductDecoder
 
 from ..edges.edge_set import EdgeSet
 from ..edges.keys import difference, union
-from ..inputs.checks import check_number
+from ..inputs.checks import check_choice, check_number
 from ..inputs.embeddings import Embedding
 from ..kernels.pairs import Pairs
 from ..kernels.torch_backend.loss import softplus
@@ -75,10 +75,7 @@ def all_pairs_loss(
         A scalar, or :obj:`[num_graphs]` losses with :obj:`reduction="none"`,
         in float32, or float64 if :obj:`z` is.
     """
-    if reduction not in ('mean', 'sum', 'none'):
-        raise ValueError(
-            f"'reduction' must be 'mean', 'sum' or 'none' (got {reduction!r})"
-        )
+    check_choice(reduction, 'reduction', ('mean', 'sum', 'none'))
     if not isinstance(pos_weight, str):
         pos_weight = check_number(pos_weight, 'pos_weight', 0)
     elif pos_weight != 'balanced':
@@ -91,7 +88,7 @@ def all_pairs_loss(
         open_with=LogitMatrix,
     )  # fmt: skip
     matrix.refuse_sparse('all_pairs_loss')
-    space, sweep = matrix.space, matrix.sweep(group=group, progress=progress)
+    space = matrix.space
     graphs = [links, exclude, *known]
     given, index, pairs, num_edges, num_others = space.prepared(
         'all pairs', graphs, lambda: _plan(space, *graphs)
@@ -102,7 +99,8 @@ def all_pairs_loss(
     with torch.autocast(matrix.src.device.type, enabled=False):
         structure = matrix.structure()
         left, right, taint = _quarantine(*matrix.factors(structure), space)
-        negative = pair_sums(left, right, space, pairs, sweep)
+        sweep = left, right, space, pairs, matrix.backend, group, progress
+        negative = pair_sums(*sweep)
         if space.batched or space.device != space.home:
             logits = score_edges(Factors(left, right), index, matrix.backend)
         else:
@@ -117,7 +115,7 @@ def all_pairs_loss(
         if regularization > 0:
             # A sweep of its own: Gram matrices would include the pairs that do
             # not count, and subtracting a large one leaves only its rounding.
-            squares = pair_sums(left, right, space, pairs, sweep, square=True)
+            squares = pair_sums(*sweep, square=True)
             misses = (1 - logits.double()).square()
             squares = squares + space.per_graph(misses, index[0])
             norm = _root(squares * (1 + space.unordered))

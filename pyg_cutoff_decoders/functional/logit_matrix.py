@@ -14,7 +14,6 @@ from ..edges.edge_set import EdgeSet
 from ..inputs.embeddings import merge_sides
 from ..ops.backend import check_backend
 from ..ops.factors import Factors, full_dtype, multiply_out
-from ..ops.loss import Sweep
 from ..pairs.queries import Queries
 from ..pairs.space import PairSpace
 
@@ -47,9 +46,6 @@ class LogitMatrix:
     def _space(self, graphs: Sequence[EdgeSet]) -> PairSpace:
         symmetric = self.decoder.symmetric
         return PairSpace(self.src, self.dst, self.batch, symmetric, 0, graphs)
-
-    def sweep(self, **options: Any) -> Sweep:
-        return Sweep(self.backend, **options)
 
     def refuse_sparse(self, name: str) -> None:
         self.decoder.refuse_sparse_term(f"'{name}'")

@@ -86,7 +86,7 @@ def softmax_loss(
         edge_type,
     )  # fmt: skip
     matrix.refuse_sparse('softmax_loss')
-    space = matrix.space
+    space, backend = matrix.space, matrix.backend
     side = check_side(side, space, auto=True)
 
     def plan() -> tuple[int, list[_View]]:
@@ -108,15 +108,14 @@ def softmax_loss(
         for queries, index, contest in views:
             left, right = matrix.factors(structure, queries)
             left = left / temperature
-            logits = score_edges(Factors(left, right), index, matrix.backend)
+            logits = score_edges(Factors(left, right), index, backend)
             anchor = logits = logits.double()
             if not filtered:
                 # A row's links stay out of the sweep, and join here. Their
                 # own logits then cancel exactly.
                 anchor = _log_sum_exp(logits, index[0], len(left))[index[0]]
                 terms.append((anchor - logits).sum())
-            sweep = matrix.sweep()
-            terms.append(softmax_sum(left, right, anchor, contest, sweep))
+            terms.append(softmax_sum(left, right, anchor, contest, backend))
     loss = torch.stack(terms).sum() / max(1, count)
     return matrix.result(loss) + taint(structure)
 

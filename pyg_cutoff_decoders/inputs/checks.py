@@ -160,6 +160,13 @@ def check_count(
     return value.__index__()
 
 
+def check_choice(value: Any, name: str, choices: tuple[Any, ...]) -> Any:
+    """Returns ``value``, if it is one of the ``choices``."""
+    if value not in choices:
+        raise ValueError(f"'{name}' must be one of {choices} (got {value!r})")
+    return value
+
+
 def check_flag(value: Any, name: str) -> None:
     """Raises unless ``value`` is a boolean or ``None``."""
     if value not in (None, True, False):

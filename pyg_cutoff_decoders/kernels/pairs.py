@@ -1,6 +1,7 @@
-"""The set of pairs that a tiled kernel visits."""
+"""The pairs that a kernel visits, and what it reads of them."""
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -29,6 +30,19 @@ def pointers(owner: Tensor, size: int) -> Tensor:
     ``owner``."""
     ids = torch.arange(size + 1, device=owner.device)
     return torch.searchsorted(owner.contiguous(), ids)
+
+
+class Edges(NamedTuple):
+    """Listed pairs, and the parts of their logits. With a ``start``, the
+    weight, the cone and the bias are given as their :mod:`.copies`."""
+
+    left: Tensor
+    right: Tensor | None
+    weight: Any
+    cone: Tensor | None
+    bias: Tensor | None
+    edge_index: Tensor
+    start: Tensor | None = None
 
 
 class Pairs(NamedTuple):
@@ -61,6 +75,16 @@ class Pairs(NamedTuple):
         """Returns the rows and columns of the pairs that are skipped."""
         row, at = expand(self.skip_start, self.skip_stop)
         return row, self.skip[at]
+
+
+class Sweep(NamedTuple):
+    """The logits ``left @ right.T`` of the ``pairs`` in some ``bands`` of
+    rows, which start on tile boundaries."""
+
+    left: Tensor
+    right: Tensor
+    pairs: Pairs
+    bands: Iterable[slice]
 
 
 class Addends(NamedTuple):

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from ..inputs.checks import warn
+from ..inputs.checks import check_choice, warn
 
 T = TypeVar('T')
 
@@ -27,11 +27,7 @@ _COMPILERS = 'importlib', 'llvmlite', 'numba', 'triton'
 
 
 def check_backend(backend: str) -> str:
-    if backend not in BACKENDS:
-        raise ValueError(
-            f"'backend' must be one of {BACKENDS} (got {backend!r})"
-        )
-    return backend
+    return check_choice(backend, 'backend', BACKENDS)
 
 
 def check_runs(backend: str, x: Tensor) -> None:
@@ -126,6 +122,13 @@ def run_kernel(
         _automatic[key] = 'torch'
     _warn(name, x.device, cause)
     return result
+
+
+def call_kernel(
+    backend: str, x: Tensor, name: str, function: str, *args: Any
+) -> Any:
+    """Does :func:`run_kernel` for one call of a ``function``."""
+    return run_kernel(backend, x, name, lambda k: getattr(k, function)(*args))
 
 
 @torch.compiler.assume_constant_result

@@ -7,8 +7,9 @@ from torch import Tensor
 
 from ..inputs.checks import check_edge_index, check_range
 from ..kernels.copies import from_copies
+from ..kernels.pairs import Edges
 from ..kernels.torch_backend.edge import probabilities, reference
-from .backend import check_runs, is_plain, is_transformed, run_kernel
+from .backend import call_kernel, check_runs, is_plain, is_transformed
 from .factors import Factors, check_factors, full_dtype
 
 # Registered operators are what `torch.compile` can put in a graph. Torch also
@@ -20,28 +21,26 @@ _library.define(
     '-> (Tensor, Tensor)'
 )
 _library.define(
-    'edge_backward(Tensor grad, Tensor left, Tensor? right, Tensor? weight, '
-    'Tensor? cone, Tensor index, Tensor? bias, Tensor? values, Tensor? p, '
+    'edge_backward(Tensor left, Tensor? right, Tensor? weight, Tensor? cone, '
+    'Tensor? bias, Tensor index, Tensor grad, Tensor? values, Tensor? p, '
     'str backend) -> (Tensor, Tensor, Tensor, Tensor, Tensor)'
 )
 
 
 def _forward(*args: Any) -> tuple[Tensor, Tensor | None]:
-    left, parts, sigmoid = args[0], args[:7], args[7]
-    values = None if args[6] is None else left.new_empty(left.shape[1] + 3)
-    out = run_kernel(
-        args[8], left, 'edge', lambda k: k.forward(*parts, values, sigmoid)
-    )
+    edges, (sigmoid, backend) = Edges._make(args[:7]), args[7:]
+    left, values = edges.left, None
+    if edges.start is not None:
+        values = left.new_empty(left.shape[1] + 3)
+    out = call_kernel(backend, left, 'edge', 'forward', edges, values, sigmoid)
     return out, values
 
 
 def _backward(*args: Any) -> tuple[Tensor | None, ...]:
-    dense = _dense(args[:9])
-    grads = run_kernel(args[9], args[1], 'edge', lambda k: k.backward(*dense))
-    for at, x in enumerate((args[2], args[3], args[4], args[6]), start=1):
-        if x is None:
-            grads[at] = None
-    return tuple(grads)
+    *parts, grad, values, p = _dense(args[:9])
+    given = Edges(*parts), grad, values, p
+    grads = call_kernel(args[9], grad, 'edge', 'backward', *given)
+    return tuple(x if x is None else grads[k] for k, x in enumerate(parts[:5]))
 
 
 def _dense(args: Any) -> list[Any]:
@@ -67,8 +66,7 @@ def _fake_forward(left: Tensor, *rest: Any) -> tuple[Tensor, Tensor | None]:
 
 @torch.library.register_fake(_backward_op, lib=_library)
 def _fake_backward(*args: Any) -> tuple[Tensor | None, ...]:
-    inputs = *args[1:5], args[6]
-    return tuple(x if x is None else x.new_empty(x.shape) for x in inputs)
+    return tuple(x if x is None else x.new_empty(x.shape) for x in args[:5])
 
 
 class _EdgeScores(torch.autograd.Function):
@@ -91,14 +89,13 @@ class _EdgeScores(torch.autograd.Function):
         left, right, index, values, p, *parts = ctx.saved_tensors
         weight, cone, bias = parts or ctx.copies
         backend, ready = ctx.options
+        inputs = left, right, weight, cone, bias
         ready = ready and is_plain(grad)
         if torch.is_grad_enabled() or (not ready and is_transformed(grad)):
-            inputs = left, right, weight, cone, bias
             grads = _through_twin(grad, inputs, index, values, p is not None)
         else:
             backward = _backward if ready else _backward_op
-            args = grad, left, right, weight, cone, index, bias, values, p
-            grads = backward(*args, backend)
+            grads = backward(*inputs, index, grad, values, p, backend)
         return *grads, None, None, None, None, None
 
 

@@ -6,20 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..kernels.pairs import Pairs
+from ..kernels.pairs import Pairs, Sweep
 from ..kernels.torch_backend.loss import softplus
 from ..pairs.bands import bands
 from ..pairs.space import PairSpace
 from .backend import run_kernel
 from .distributed import check_same_problem, sum_over_ranks
-
-
-class Sweep(NamedTuple):
-    """How to run a loss."""
-
-    backend: str
-    group: Any = None
-    progress: bool = False
 
 
 def _needs_grad(*tensors: Tensor) -> bool:
@@ -37,12 +29,12 @@ def _refuse_second(name: str) -> None:
 class _PairSums(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, left: Tensor, right: Tensor, *rest: Any) -> Tensor:
-        space, pairs, need_grad, square, (backend, group, progress) = rest
+        space, pairs, need_grad, square, backend, group, progress = rest
 
         def work(kernels: Any) -> Any:
             rows = bands(pairs, left.size(1), progress=progress, group=group)
-            args = left, right, pairs, rows
-            return kernels.row_sums(*args, need_grad, square)
+            sweep = Sweep(left, right, pairs, rows)
+            return kernels.row_sums(sweep, need_grad, square)
 
         out = run_kernel(backend, left, 'loss', work)
         if group is not None:
@@ -58,7 +50,7 @@ class _PairSums(torch.autograd.Function):
         a = b = grad.to(left.dtype)
         if space.batched:  # No two graphs share a node.
             a, b = a[space.src.graph, None], b[space.dst.graph, None]
-        return left * a, right * b, *[None] * 5
+        return left * a, right * b, *[None] * 7
 
 
 def pair_sums(
@@ -66,14 +58,16 @@ def pair_sums(
     right: Tensor,
     space: PairSpace,
     pairs: Pairs,
-    sweep: Sweep,
+    backend: str,
+    group: Any,
+    progress: bool,
     square: bool = False,
 ) -> Tensor:
     """Returns each graph's float64 sum of the softplus, or the square, of its
     pairs' logits."""
-    if sweep.group is not None:
-        check_same_problem(left, right, pairs, sweep.group)
-    options = _needs_grad(left, right), square, sweep
+    if group is not None:
+        check_same_problem(left, right, pairs, group)
+    options = _needs_grad(left, right), square, backend, group, progress
     return _PairSums.apply(left, right, space, pairs, *options)
 
 
@@ -91,7 +85,7 @@ class _Softmax(torch.autograd.Function):
     def forward(
         ctx: Any, left: Tensor, right: Tensor, anchor: Tensor, *rest: Any
     ) -> Tensor:
-        (negatives, owner, ptr), need_grad, sweep = rest
+        (negatives, owner, ptr), need_grad, backend = rest
 
         def weigh(rows: slice, sums: Tensor) -> Tensor:
             links = slice(ptr[rows.start], ptr[rows.stop])
@@ -101,10 +95,10 @@ class _Softmax(torch.autograd.Function):
 
         def work(kernels: Any) -> Any:
             rows = bands(negatives, left.size(1), least=512)
-            args = left, right, negatives, rows
-            return kernels.log_sum_exp(*args, weigh if need_grad else None)
+            sweep = Sweep(left, right, negatives, rows)
+            return kernels.log_sum_exp(sweep, weigh if need_grad else None)
 
-        sums, *grads = run_kernel(sweep.backend, left, 'loss', work)
+        sums, *grads = run_kernel(backend, left, 'loss', work)
         gap = sums[owner] - anchor
         ctx.save_for_backward(*grads, -gap.sigmoid())
         return softplus(gap).sum()
@@ -116,9 +110,9 @@ class _Softmax(torch.autograd.Function):
 
 
 def softmax_sum(
-    left: Tensor, right: Tensor, anchor: Tensor, contest: Contest, sweep: Sweep
+    left: Tensor, right: Tensor, anchor: Tensor, contest: Contest, backend: str
 ) -> Tensor:
     """Returns the sum over links of ``softplus(logsumexp(negatives) -
     anchor)``."""
-    options = contest, _needs_grad(left, right), sweep
+    options = contest, _needs_grad(left, right), backend
     return _Softmax.apply(left, right, anchor.double(), *options)

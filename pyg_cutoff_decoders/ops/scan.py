@@ -10,7 +10,7 @@ from ..edges.keys import decode, encode
 from ..kernels.pairs import Addends, Marks, Pairs, Rows, offsets
 from ..kernels.torch_backend.tiles import tiles
 from ..pairs.bands import bands
-from .backend import check_runs, run_kernel
+from .backend import call_kernel, check_runs, run_kernel
 from .distributed import check_same_problem, sum_over_ranks
 from .groups import place_in_run
 
@@ -26,9 +26,8 @@ def exact_logits(
 ) -> Tensor:
     """Returns the float64 logits of listed pairs, bit for bit as a scan has
     them."""
-    return run_kernel(
-        backend, left, 'scan', lambda k: k.exact_logits(left, right, i, j)
-    )
+    args = left, right, i, j
+    return call_kernel(backend, left, 'scan', 'exact_logits', *args)
 
 
 class Columns:

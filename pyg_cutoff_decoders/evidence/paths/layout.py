@@ -13,7 +13,7 @@ from torch import Tensor
 from ...decoders.scores import Query
 from ...edges.edge_set import EdgeSet
 from ...edges.keys import decode, encode, sort_
-from ...ops.backend import run_kernel
+from ...ops.backend import call_kernel
 from ..sparse.matrix import adjacency
 from .arrays import BIPARTITE, DIRECTED, SYMMETRIC, PathHead, Steps, Weights
 
@@ -120,12 +120,8 @@ class PathGraph:
         return self._popular[end]
 
     def _run(self, backend: str, name: str, *args: Any) -> Any:
-        return run_kernel(
-            backend,
-            self.levels,
-            __package__,
-            lambda k: getattr(k, name)(self.steps, *args),
-        )
+        args = self.steps, *args
+        return call_kernel(backend, self.levels, __package__, name, *args)
 
     def _by_start(self, index: Tensor, work: Callable[..., Any]) -> Any:
         # Walks start at the end with more neighbours, which is expanded once

@@ -12,7 +12,13 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from ...kernels.numba_backend.runtime import arrays, inline, kernel
+from ...kernels.numba_backend.runtime import (
+    arrays,
+    inline,
+    kernel,
+    last_up_to,
+    u,
+)
 from ...kernels.numba_backend.simd import (
     count_bits,
     equal,
@@ -30,8 +36,6 @@ from .numba_head import BLOCK, apply_head, turned, write_record
 # A slot has the sums over 2-paths and over 3-paths that end at its node, and
 # the sums over 3-paths that have come this far with one step to go.
 FAR, NEAR, SLOT = LANES, 2 * LANES, 3 * LANES
-# An unsigned index spares Numba's test for a negative one.
-u: Any = np.uint64
 _int: Any = np.int64
 
 
@@ -53,12 +57,8 @@ def _add(sums: ndarray, at: int, a: Any, b: Any) -> None:
 @inline
 def _search(to: ndarray, low: int, high: int, node: int) -> int:
     """Returns the place of ``node`` among some sorted neighbours, or -1."""
-    count = high - low
-    while count > 1:
-        half = count >> 1
-        low += half * (to[u(low + half)] <= node)
-        count -= half
-    return low if count == 1 and to[u(low)] == node else -1
+    at = last_up_to(to, low, high, node)
+    return at if low < high and to[u(at)] == node else -1
 
 
 @inline

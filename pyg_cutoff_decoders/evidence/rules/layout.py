@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ...edges.keys import decode, encode, union
 from ...kernels.pairs import offsets, pointers
-from ...ops.backend import run_kernel
+from ...ops.backend import call_kernel
 from .arrays import Arcs
 
 MAX_LENGTH = 6
@@ -127,12 +127,7 @@ class TypedGraph:
     def run(self, backend: str, name: str, *args: Any) -> Any:
         """Calls the kernel ``name`` with the arcs and ``args``."""
         args = self.arcs, *args
-        return run_kernel(
-            backend,
-            self.limits,
-            __package__,
-            lambda k: getattr(k, name)(*args),
-        )
+        return call_kernel(backend, self.limits, __package__, name, *args)
 
 
 def longest_body(num_labels: int) -> int:

@@ -7,7 +7,7 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from ...kernels.numba_backend.runtime import arrays, inline, kernel, routine
+from ...kernels.numba_backend.runtime import arrays, inline, kernel, routine, u
 from ...kernels.numba_backend.simd import fma, load, log, splat, store
 from ...kernels.numba_backend.threads import run_in_turn
 from ..numba_backend import score_rows
@@ -20,7 +20,7 @@ from .arrays import (
     Arcs,
     RuleTable,
 )
-from .numba_paths import as_arrays, body_counts, supports, u, walk, walk_space
+from .numba_paths import as_arrays, body_counts, supports, walk, walk_space
 
 __all__ = ['body_counts', 'columns', 'rows', 'supports']
 

@@ -7,12 +7,9 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from ...kernels.numba_backend.runtime import arrays, inline, kernel, routine
+from ...kernels.numba_backend.runtime import arrays, inline, kernel, routine, u
 from ...kernels.numba_backend.threads import run_in_turn
 from .arrays import Arcs
-
-# An unsigned index spares Numba's test for a negative one.
-u: Any = np.uint64
 
 
 def as_arrays(tensors: Any) -> Any:

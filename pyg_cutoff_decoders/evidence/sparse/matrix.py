@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ...edges.edge_set import EdgeSet
 from ...kernels.pairs import expand, offsets
-from ...ops.backend import run_kernel
+from ...ops.backend import call_kernel
 
 
 class Sparse(NamedTuple):
@@ -75,9 +75,7 @@ class Sparse(NamedTuple):
         The columns of a long row of ``other`` must rise.
         """
         args = self, own, other, nodes
-        return run_kernel(
-            backend, self.value, __package__, lambda k: k.dots(*args)
-        )
+        return call_kernel(backend, self.value, __package__, 'dots', *args)
 
     def top_products(
         self,
@@ -98,9 +96,7 @@ class Sparse(NamedTuple):
         """
         scale = self.value[:0] if scale is None else scale
         args = self, other, k, skip, longest, scale
-        return run_kernel(
-            backend, self.value, __package__, lambda x: x.top_products(*args)
-        )
+        return call_kernel(backend, scale, __package__, 'top_products', *args)
 
 
 def adjacency(

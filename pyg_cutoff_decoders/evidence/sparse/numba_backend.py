@@ -11,12 +11,16 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from ...kernels.numba_backend.runtime import arrays, inline, kernel
+from ...kernels.numba_backend.runtime import (
+    arrays,
+    inline,
+    kernel,
+    last_up_to,
+    u,
+)
 from ...kernels.numba_backend.threads import run_in_turn
 from .matrix import Sparse
 
-# An unsigned index spares Numba's test for a negative one.
-u: Any = np.uint64
 _f32: Any = np.float32
 _LOW = (1 << 32) - 1
 
@@ -24,17 +28,6 @@ _LOW = (1 << 32) - 1
 @inline
 def _value(values: ndarray, at: int) -> float:
     return values[u(at)] if len(values) else _f32(1)
-
-
-@inline
-def _search(columns: ndarray, low: int, high: int, column: int) -> int:
-    """Returns the last place before ``high`` that has at most ``column``."""
-    count = high - low
-    while count > 1:
-        half = count >> 1
-        low += half * (columns[u(low + half)] <= column)
-        count -= half
-    return low
 
 
 @kernel
@@ -59,7 +52,7 @@ def _dots(
             total = squares = sixths = _f32(0)
             for e in range(first if ask else low, stop if ask else high):
                 if ask:
-                    at = _search(columns, low, high, left_columns[u(e)])
+                    at = last_up_to(columns, low, high, left_columns[u(e)])
                     x = _value(left_values, e) * _value(values, at)
                     x *= _f32(columns[u(at)] == left_columns[u(e)])
                 else:
@@ -77,20 +70,13 @@ def _dots(
 
 def dots(left: Sparse, own: Tensor, right: Sparse, nodes: Tensor) -> Tensor:
     """See :meth:`Sparse.dots`."""
-    matrices = arrays(left[:3]), arrays(right[:3])
+    a, b = arrays(left[:3]), arrays(right[:3])
     rows, others = arrays([own, nodes])
     out = np.empty((*nodes.shape, 3), np.float32)
 
     def task(part: slice) -> None:
         spread = np.zeros(left.width, np.float32)
-        _dots(
-            matrices[0],
-            rows[part],
-            matrices[1],
-            others[part],
-            spread,
-            out[part],
-        )
+        _dots(a, rows[part], b, others[part], spread, out[part])
 
     run_in_turn(task, len(rows), grain=1 + 4096 // (1 + nodes.size(1)))
     return torch.from_numpy(out)
@@ -155,6 +141,7 @@ def top_products(
 ) -> tuple[Tensor, Tensor]:
     """See :meth:`Sparse.top_products`."""
     matrices = [arrays(x[:3]) for x in (left, right, skip)]
+    args = *matrices, longest, scale.numpy()
     size = len(left.ptr) - 1
     columns = np.empty((size, k), np.int32)
     values = np.empty((size, k), np.float32)
@@ -164,9 +151,7 @@ def top_products(
         reached = np.empty(len(right.column) + 1, np.int32)
         scratch = sums, sums.view(np.int32), reached
         heaps = np.full((part.stop - part.start, k), _LOW, np.int64)
-        _top_products(
-            *matrices, longest, scale.numpy(), part.start, scratch, heaps
-        )
+        _top_products(*args, part.start, scratch, heaps)
         heaps.sort(axis=1)
         columns[part] = _LOW - (heaps[:, ::-1] & _LOW)
         values[part].view(np.int32)[:] = heaps[:, ::-1] >> 32

@@ -15,6 +15,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from ..copies import BIAS_COPIES, COPIES, OFFSET, SHARPNESS, SLOPE
+from ..pairs import Edges
 from ..torch_backend.edge import EPS, probabilities_
 from .runtime import as_gradient, in_place, inline, view, zeros
 from .simd import fma, load, prefetch, splat, store, to_double, total
@@ -308,18 +309,9 @@ def _unpack(weight: Any, cone: Any, values: Any) -> tuple[ndarray, ndarray]:
     return w, np.empty(0, w.dtype) if cone is None else view(cone).flatten()
 
 
-def forward(
-    left: Tensor,
-    right: Tensor | None,
-    weight: Tensor | None,
-    cone: Tensor | None,
-    bias: Tensor | None,
-    index: Tensor,
-    start: Tensor | None = None,
-    values: Any = None,
-    sigmoid: bool = False,
-) -> Tensor:
+def forward(edges: Edges, values: Any, sigmoid: bool) -> Tensor:
     """See :func:`..torch_backend.edge.forward`."""
+    left, right, weight, cone, bias, index, start = edges
     a, ends = view(left), index.numpy()
     b = a if right is None else view(right)
     if start is None:
@@ -346,18 +338,9 @@ def forward(
     return probabilities_(logits) if sigmoid else logits
 
 
-def backward(
-    grad: Tensor,
-    left: Tensor,
-    right: Tensor | None,
-    weight: Tensor | None,
-    cone: Tensor | None,
-    index: Tensor,
-    bias: Tensor | None = None,
-    values: Any = None,
-    p: Tensor | None = None,
-) -> list[Any]:
+def backward(edges: Edges, grad: Tensor, values: Any, p: Any) -> list[Any]:
     """See :func:`..torch_backend.edge.backward`."""
+    left, right, weight, cone, _, index, _ = edges
     g = grad.numpy(force=True)
     if p is not None:
         g = np.empty_like(g)
@@ -377,11 +360,8 @@ def backward(
     tallies = [np.zeros((len(rows), 2), w.dtype) for rows, _ in sides]
     width, has_cone = a.shape[1], cone is not None
     # What is the same for all edges is applied once to each node's sum.
-    common = (
-        (np.ones(width, w.dtype), 1.0)
-        if types
-        else (w, sum(cones.tolist(), 0.0))
-    )
+    common_weight = np.ones(width, w.dtype) if types else w
+    common = common_weight, 1.0 if types else sum(cones.tolist(), 0.0)
     parts = num_parts(2 * len(g) * max(LANES, width), GRAIN)
 
     def task(part: int) -> ndarray:

@@ -4,17 +4,15 @@ A lane of a tile is a row of ``left``, so a row's sums need no reduction.
 """
 
 import math
-from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from numpy import ndarray
-from torch import Tensor
 
-from ..pairs import TILE, Pairs
-from ..torch_backend.loss import Weigh
+from ..pairs import TILE, Sweep
+from ..torch_backend.loss import Sums, Weigh
 from .runtime import arrays, inline, kernel, zeros
 from .simd import (
     count_bits,
@@ -191,15 +189,9 @@ def _sweep(
             sums[top + a] += totals[a] + math.log1p(products[a])
 
 
-def row_sums(
-    left: Tensor,
-    right: Tensor,
-    pairs: Pairs,
-    bands: Iterable[slice],
-    need_grad: bool,
-    square: bool,
-) -> tuple[Tensor, Tensor, Tensor]:
+def row_sums(sweep: Sweep, need_grad: bool, square: bool) -> Sums:
     """See :func:`..torch_backend.loss.row_sums`."""
+    left, right, pairs, bands = sweep
     a, b, lists = pack(left), pack(right), arrays(pairs)
     sums = np.zeros(len(left))
     grads = zeros(a.shape, np.float64), zeros(b.shape, np.float64)
@@ -310,19 +302,14 @@ def _softmax_pull(
             )  # fmt: skip
 
 
-def log_sum_exp(
-    left: Tensor,
-    right: Tensor,
-    pairs: Pairs,
-    bands: Iterable[slice],
-    weigh: Weigh | None,
-) -> tuple[Tensor, Tensor, Tensor]:
+def log_sum_exp(sweep: Sweep, weigh: Weigh | None) -> Sums:
     """See :func:`..torch_backend.loss.log_sum_exp`.
 
     A strip of rows keeps its exponentials for the gradient, which saves a
     fourth product. It is about as large as ``right``, or fits in the cache.
     Threads share its columns, so none writes to another's gradient.
     """
+    left, right, pairs, bands = sweep
     a, b, lists = pack(left), pack(right), arrays(pairs)
     out = np.full(len(left), -np.inf)
     to_a, to_b = zeros(a.shape, a.dtype), zeros(b.shape, b.dtype)
@@ -331,7 +318,7 @@ def log_sum_exp(
     strip = zeros((len(b), height, TILE, TILE), a.dtype)
     peaks = zeros((len(b), height, TILE), a.dtype)
 
-    def sweep(top: int, stop: int) -> None:
+    def run_strip(top: int, stop: int) -> None:
         origin = int(lists[0][top:stop].min()) // TILE
         count = -(-int(lists[1][top:stop].max()) // TILE) - origin
         runs, rows = -(-(stop - top) // TILE), slice(top, stop)
@@ -367,5 +354,5 @@ def log_sum_exp(
 
     for band in bands:
         for top in range(band.start, band.stop, height * TILE):
-            sweep(top, min(top + height * TILE, band.stop))
+            run_strip(top, min(top + height * TILE, band.stop))
     return torch.from_numpy(out), unpack(to_a, left), unpack(to_b, right)

@@ -33,6 +33,20 @@ def kernel(function: Callable[..., Any], allocates: bool = True) -> Any:
 
 #: A kernel that cannot allocate, and so is quicker to compile and to call.
 in_place = partial(kernel, allocates=False)
+#: An unsigned index spares Numba's test for a negative one.
+u: Any = np.uint64
+
+
+@inline
+def last_up_to(values: np.ndarray, low: int, high: int, value: int) -> int:
+    """Returns the last place before ``high`` in the sorted ``values`` that has
+    at most ``value``, or else ``low``."""
+    count = high - low
+    while count > 1:
+        half = count >> 1
+        low += half * (values[u(low + half)] <= value)
+        count -= half
+    return low
 
 
 def arrays(tensors: Iterable[torch.Tensor]) -> tuple[np.ndarray, ...]:
@@ -71,6 +85,5 @@ def zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     to a large buffer cheaper than in one from ``torch.zeros``.
     """
     raw = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
-    return np.ndarray(
-        shape, dtype, raw, -raw.__array_interface__['data'][0] % 64
-    )
+    offset = -raw.__array_interface__['data'][0] % 64
+    return np.ndarray(shape, dtype, raw, offset)

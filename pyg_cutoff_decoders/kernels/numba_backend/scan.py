@@ -146,9 +146,8 @@ def _sweep(
         height = min(step, n - top)
         origin = start[top : top + height].min() // TILE
         tiles = max(0, -(-stop[top : top + height].max() // TILE) - origin)
-        due, cells, values = _by_tile(
-            pairs, addends, top, height, origin, tiles
-        )
+        extent = top, height, origin, tiles
+        due, cells, values = _by_tile(pairs, addends, *extent)
         for i in range(top, top + height):
             marked = mark_ptr[i] < mark_ptr[i + 1]
             least = mark[mark_ptr[i]] * scale[i] if marked else np.inf
@@ -180,9 +179,8 @@ def _sweep(
                     for k in range(mark_ptr[i], mark_ptr[i + 1]):
                         q = np.uint64(k)
                         near = mark[q] * scale[i]
-                        bits &= greater(
-                            rough, splat(tile, near - margin, TILE)
-                        )
+                        lowest = splat(tile, near - margin, TILE)
+                        bits &= greater(rough, lowest)
                         if bits == 0:
                             break
                         mine = bits
@@ -212,10 +210,8 @@ def _sweep(
                     held, exact,
                 )  # fmt: skip
                 root, size = ptr[i], ptr[i + 1] - ptr[i]
-                x, level = (
-                    load(exact, 0, TILE, TILE),
-                    splat(exact, mark[i], TILE),
-                )
+                x = load(exact, 0, TILE, TILE)
+                level = splat(exact, mark[i], TILE)
                 wins = _below(index[root] - first) if mode == TOP else 0
                 bits &= greater(x, level) | (wins & ~greater(level, x))
                 while bits:
@@ -271,9 +267,8 @@ class Scanner(scan.Scanner):
         )  # fmt: skip
         work = (lists[1] - lists[0]).sum() * (left.size(1) + 8)
         parts, step = num_parts(work, 1 << 21), TILE
-        while step > 1 + (len(left) >= TILE) and step * parts > len(
-            left
-        ):  # Rows for each thread.
+        least = 1 + (len(left) >= TILE)
+        while step > least and step * parts > len(left):  # Rows for each part.
             step //= 2
 
         def task(part: slice) -> None:
@@ -301,16 +296,14 @@ class Scanner(scan.Scanner):
         # One row would leave threads idle, so each gets some of its columns.
         rows = rows.select(rows.pairs.start.new_zeros(parts))
         low, high = int(rows.pairs.start[0]), int(rows.pairs.stop[0])
-        cuts = torch.from_numpy(
-            low + (high - low) * np.arange(parts + 1) // parts
-        )
+        share = (high - low) * np.arange(parts + 1) // parts
+        cuts = torch.from_numpy(low + share)
         pairs = rows.pairs._replace(start=cuts[:-1], stop=cuts[1:])
         found = self._top(rows._replace(pairs=pairs), k, floor.repeat(parts))
         logits, index = (x.numpy().reshape(1, -1) for x in found)
         best = np.argsort(-logits[0], kind='stable')[:k]
-        return torch.from_numpy(logits[:, best]), torch.from_numpy(
-            index[:, best]
-        )
+        logits, index = logits[:, best], index[:, best]
+        return torch.from_numpy(logits), torch.from_numpy(index)
 
     def _top(self, rows: Rows, k: int, floor: Tensor) -> tuple[Tensor, Tensor]:
         logits, marks = floor.repeat_interleave(k), Marks.one_each(floor + 0)

@@ -7,6 +7,7 @@ specialised one, and need no ``fastmath``: sums keep the order written.
 Offsets count elements from the start of a C-contiguous array.
 """
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -25,7 +26,7 @@ from numba.extending import (
 )
 from numpy.polynomial import Chebyshev, Polynomial
 
-I32 = ir.IntType(32)
+I32, I64 = ir.IntType(32), ir.IntType(64)
 
 
 class Vector(types.Type):
@@ -163,179 +164,148 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
     return types.none(array, types.int64), emit
 
 
-@intrinsic
-def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """Computes ``a * b + c``, fused where the CPU can."""
+def _operation(result: Callable[[Any], Any] = lambda kind: kind) -> Any:
+    """Makes an intrinsic of a function that takes a builder and its operands,
+    and emits their result. ``result`` gives the type of that from the type of
+    the operands, which is the same for all."""
 
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return call(builder, 'fmuladd.{}', args[0].type, *args)
+    def define(emit: Callable[..., Any]) -> Any:
+        @functools.wraps(emit)
+        def typed(_: Any, *kinds: Any) -> Any:
+            signature = result(kinds[0])(*[kinds[0]] * len(kinds))
+            return signature, lambda _, builder, __, args: emit(builder, *args)
 
-    return a(a, a, a), emit
+        return intrinsic(typed)
+
+    return define
 
 
-@intrinsic
-def total(_: Any, vector: Any) -> Any:
+def fused(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    """Emits ``a * b + c``, fused where the CPU can."""
+    return call(builder, 'fmuladd.{}', a.type, a, b, c)
+
+
+fma = _operation()(fused)
+
+
+@_operation(lambda vector: vector.dtype)
+def total(builder: Any, x: Any) -> Any:
     """Sums the lanes, by adding one half to the other repeatedly."""
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        x = args[0]
-        while x.type.count > 1:
-            ids, half = list(range(x.type.count)), x.type.count // 2
-            low = shuffle(builder, x, x, ids[:half])
-            x = builder.fadd(low, shuffle(builder, x, x, ids[half:]))
-        return builder.extract_element(x, I32(0))
-
-    return vector.dtype(vector), emit
+    while x.type.count > 1:
+        ids, half = list(range(x.type.count)), x.type.count // 2
+        low = shuffle(builder, x, x, ids[:half])
+        x = builder.fadd(low, shuffle(builder, x, x, ids[half:]))
+    return builder.extract_element(x, I32(0))
 
 
-@intrinsic
-def to_double(_: Any, vector: Any) -> Any:
+@_operation(lambda vector: Vector(types.float64, vector.lanes))
+def to_double(builder: Any, x: Any) -> Any:
     """Converts the lanes to float64."""
-    result = Vector(types.float64, vector.lanes)
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return builder.fpext(args[0], context.get_value_type(result))
-
-    return result(vector), emit
+    return builder.fpext(x, ir.VectorType(ir.DoubleType(), x.type.count))
 
 
-@intrinsic
-def if_negative(_: Any, x: Any, then: Any, otherwise: Any) -> Any:
+@_operation()
+def if_negative(builder: Any, x: Any, then: Any, otherwise: Any) -> Any:
     """Picks ``then`` in the lanes where ``x < 0``, and ``otherwise`` in the
     rest."""
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        negative = builder.fcmp_ordered('<', args[0], args[0].type(None))
-        return builder.select(negative, args[1], args[2])
-
-    return x(x, x, x), emit
+    negative = builder.fcmp_ordered('<', x, x.type(None))
+    return builder.select(negative, then, otherwise)
 
 
-@intrinsic
-def larger(_: Any, a: Any, b: Any) -> Any:
+@_operation()
+def larger(builder: Any, a: Any, b: Any) -> Any:
     """Picks ``a`` in the lanes where ``a > b``, and ``b`` in the rest."""
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return builder.select(builder.fcmp_ordered('>', *args), *args)
-
-    return a(a, a), emit
+    return builder.select(builder.fcmp_ordered('>', a, b), a, b)
 
 
-@intrinsic
-def decay(_: Any, x: Any) -> Any:
+def _constant(vector: Any, value: Any) -> Any:
+    return vector([value] * vector.count)
+
+
+def _layout(x: Any) -> tuple[np.finfo, Any]:
+    """Returns the format of the floats in ``x``, and the type of a vector of
+    integers that are as wide."""
+    info = np.finfo('float32' if x.type.element == ir.FloatType() else float)
+    return info, ir.VectorType(ir.IntType(info.bits), x.type.count)
+
+
+def _evaluate(builder: Any, series: Chebyshev, x: Any) -> Any:
+    """Emits the value of a polynomial, by Horner's rule."""
+    *terms, last = series.convert(kind=Polynomial).coef.tolist()
+    value = _constant(x.type, last)
+    for term in reversed(terms):
+        value = fused(builder, value, x, _constant(x.type, term))
+    return value
+
+
+@_operation()
+def decay(builder: Any, x: Any) -> Any:
     """Computes ``exp(-|x|)``. It gives zero in place of a denormal number,
     which would slow the CPU."""
-    info = np.finfo(str(x.dtype))
+    info, whole = _layout(x)
+    constant = functools.partial(_constant, x.type)
     degree, limit = (5, 69.0) if info.bits == 32 else (11, 600.0)
     reach = [-math.log(2) / 2, math.log(2) / 2]
     series = Chebyshev.interpolate(np.exp, degree, reach)
-    terms = series.convert(kind=Polynomial).coef
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        vector = args[0].type
-        whole = ir.VectorType(ir.IntType(info.bits), x.lanes)
-
-        def constant(value: float) -> Any:
-            return vector([float(value)] * x.lanes)
-
-        def fused(a: Any, b: Any, c: Any) -> Any:
-            return call(builder, 'fmuladd.{}', vector, a, b, c)
-
-        # exp(-size) = 2 ** n * exp(rest). Adding `magic` rounds n into the
-        # low bits of a float, from where a shift moves it to the exponent.
-        size = call(builder, 'fabs.{}', vector, args[0])
-        magic = constant(1.5 * 2**info.nmant)
-        rounded = fused(size, constant(-1 / math.log(2)), magic)
-        n = builder.fsub(rounded, magic)
-        rest = fused(n, constant(-math.log(2)), builder.fneg(size))
-        value = constant(terms[-1])
-        for term in terms[-2::-1]:
-            value = fused(value, rest, constant(term))
-        shift = whole([int(info.nmant)] * x.lanes)
-        exponent = builder.shl(builder.bitcast(rounded, whole), shift)
-        value = builder.add(builder.bitcast(value, whole), exponent)
-        small = builder.fcmp_ordered('<', size, constant(limit))
-        return builder.select(
-            small, builder.bitcast(value, vector), vector(None)
-        )
-
-    return x(x), emit
+    # exp(-size) = 2 ** n * exp(rest). Adding `magic` rounds n into the low
+    # bits of a float, from where a shift moves it to the exponent.
+    size = call(builder, 'fabs.{}', x.type, x)
+    magic = constant(1.5 * 2**info.nmant)
+    rounded = fused(builder, size, constant(-1 / math.log(2)), magic)
+    n = builder.fsub(rounded, magic)
+    rest = fused(builder, n, constant(-math.log(2)), builder.fneg(size))
+    value = _evaluate(builder, series, rest)
+    shift = _constant(whole, int(info.nmant))
+    exponent = builder.shl(builder.bitcast(rounded, whole), shift)
+    value = builder.add(builder.bitcast(value, whole), exponent)
+    small = builder.fcmp_ordered('<', size, constant(limit))
+    return builder.select(small, builder.bitcast(value, x.type), x.type(None))
 
 
-@intrinsic
-def log(_: Any, x: Any) -> Any:
+@_operation()
+def log(builder: Any, x: Any) -> Any:
     """Returns the logarithm of finite lanes that are about 1 or more."""
-    info = np.finfo(str(x.dtype))
+    info, whole = _layout(x)
+    constant = functools.partial(_constant, x.type)
     # 2 atanh(s) / s, as a polynomial in the square of s.
     whole_series = Polynomial(2 / np.arange(1, 30, 2))
     series = whole_series.convert([0, 0.0295], Chebyshev)
     series = series.cutdeg(2 if info.bits == 32 else 6)
-    terms = series.convert(kind=Polynomial).coef
 
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        vector = args[0].type
-        whole = ir.VectorType(ir.IntType(info.bits), x.lanes)
+    def bits(value: float) -> Any:
+        pattern = info.dtype.type(value).view(f'int{info.bits}')
+        return _constant(whole, int(pattern))
 
-        def constant(value: float) -> Any:
-            return vector([float(value)] * x.lanes)
-
-        def bits(value: float) -> Any:
-            pattern = info.dtype.type(value).view(f'int{info.bits}')
-            return whole([int(pattern)] * x.lanes)
-
-        def fused(a: Any, b: Any, c: Any) -> Any:
-            return call(builder, 'fmuladd.{}', vector, a, b, c)
-
-        # x = 2 ** n * m with m near 1; log(m) = 2 atanh((m - 1) / (m + 1)).
-        raw = builder.bitcast(args[0], whole)
-        shift, magic = whole([int(info.nmant)] * x.lanes), 2.0**info.nmant
-        n = builder.lshr(builder.sub(raw, bits(0.5**0.5)), shift)
-        m = builder.bitcast(builder.sub(raw, builder.shl(n, shift)), vector)
-        n = builder.bitcast(builder.or_(n, bits(magic)), vector)
-        n, one = builder.fsub(n, constant(magic)), constant(1)
-        s = builder.fdiv(builder.fsub(m, one), builder.fadd(m, one))
-        square, series = builder.fmul(s, s), constant(terms[-1])
-        for term in terms[-2::-1]:
-            series = fused(series, square, constant(term))
-        return fused(n, constant(math.log(2)), builder.fmul(s, series))
-
-    return x(x), emit
+    # x = 2 ** n * m with m near 1; log(m) = 2 atanh((m - 1) / (m + 1)).
+    raw = builder.bitcast(x, whole)
+    shift, magic = _constant(whole, int(info.nmant)), 2.0**info.nmant
+    n = builder.lshr(builder.sub(raw, bits(0.5**0.5)), shift)
+    m = builder.bitcast(builder.sub(raw, builder.shl(n, shift)), x.type)
+    n = builder.bitcast(builder.or_(n, bits(magic)), x.type)
+    n, one = builder.fsub(n, constant(magic)), constant(1.0)
+    s = builder.fdiv(builder.fsub(m, one), builder.fadd(m, one))
+    ratio = _evaluate(builder, series, builder.fmul(s, s))
+    return fused(builder, n, constant(math.log(2)), builder.fmul(s, ratio))
 
 
-@intrinsic
-def greater(_: Any, a: Any, b: Any) -> Any:
+@_operation(lambda _: types.int64)
+def greater(builder: Any, a: Any, b: Any) -> Any:
     """Returns a bit for each of 64 lanes, set where ``a > b``."""
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return builder.bitcast(
-            builder.fcmp_ordered('>', *args), ir.IntType(64)
-        )
-
-    return types.int64(a, a), emit
+    return builder.bitcast(builder.fcmp_ordered('>', a, b), I64)
 
 
-@intrinsic
-def equal(_: Any, a: Any, b: Any) -> Any:
+@_operation(lambda _: types.int64)
+def equal(builder: Any, a: Any, b: Any) -> Any:
     """Returns a bit for each of under 64 lanes of integers, set where ``a ==
     b``."""
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        same = builder.icmp_signed('==', *args)
-        return builder.zext(
-            builder.bitcast(same, ir.IntType(a.lanes)), ir.IntType(64)
-        )
-
-    return types.int64(a, a), emit
+    same = builder.icmp_signed('==', a, b)
+    return builder.zext(builder.bitcast(same, ir.IntType(a.type.count)), I64)
 
 
-@intrinsic
-def count_bits(_: Any, bits: Any) -> Any:
+@_operation()
+def count_bits(builder: Any, bits: Any) -> Any:
     """Counts the bits that are set."""
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return builder.ctpop(args[0])
-
-    return types.int64(types.int64), emit
+    return builder.ctpop(bits)
 
 
 def _define(function: Callable, instruction: str) -> None:

@@ -33,10 +33,8 @@ class _Team:
 
     def __init__(self) -> None:
         library = ctypes.CDLL(torch._C.__file__)
-        self.start, self.end = (
-            library.GOMP_parallel_start,
-            library.GOMP_parallel_end,
-        )
+        self.start = library.GOMP_parallel_start
+        self.end = library.GOMP_parallel_end
         entry = ctypes.CFUNCTYPE(None, ctypes.py_object)
         self.start.argtypes = entry, ctypes.py_object, ctypes.c_uint
         self.entry = entry(lambda work: work())

@@ -16,10 +16,8 @@ from torch import Tensor
 
 from ..pairs import TILE
 from .runtime import kernel, zeros
-from .simd import address, call, shuffle, spread
+from .simd import I64, address, fused, shuffle, spread
 from .threads import num_parts, run, share
-
-I64 = ir.IntType(64)
 
 # Six rows of accumulators fill the registers: four each of AVX-512's 32, or
 # two each of AVX2's 16.
@@ -106,41 +104,29 @@ def _product(row_step: int, depth_step: int, add: bool) -> Any:
                     source = at(loop.index, TILE, lane)
                     y = _vector_at(builder, vectors, source, vector)
                     y = builder.load(y, align=1)
-                    corner = at(
-                        loop.index, depth_step, at(row, row_step, I64(0))
-                    )
+                    first = at(row, row_step, I64(0))
+                    corner = at(loop.index, depth_step, first)
                     column = builder.gep(scalars, [corner])
                     for h, slot in enumerate(sums):
-                        x = builder.load(
-                            builder.gep(column, [I64(h * row_step)])
-                        )
-                        terms = (
-                            spread(builder, x, lanes),
-                            y,
-                            builder.load(slot),
-                        )
-                        builder.store(
-                            call(builder, 'fmuladd.{}', vector, *terms), slot
-                        )
+                        scalar = builder.gep(column, [I64(h * row_step)])
+                        x = spread(builder, builder.load(scalar), lanes)
+                        value = fused(builder, x, y, builder.load(slot))
+                        builder.store(value, slot)
                 for h, slot in enumerate(sums):
                     offset = at(builder.add(row, I64(h)), TILE, lane)
                     target = _vector_at(builder, to, offset, stored)
                     value = builder.fpext(builder.load(slot), stored)
                     if add:
-                        value = builder.fadd(
-                            value, builder.load(target, align=1)
-                        )
+                        so_far = builder.load(target, align=1)
+                        value = builder.fadd(value, so_far)
                     builder.store(value, target, align=1)
 
             # Two rows alone would wait for their own sums, so four go first.
-            rest = builder.srem(args[6], I64(_ROWS))
-            split = builder.sub(args[6], rest)
-            last = builder.sub(args[6], builder.srem(rest, I64(4)))
-            spans = (
-                (I64(0), split, _ROWS),
-                (split, last, 4),
-                (last, args[6], 2),
-            )
+            end = args[6]
+            rest = builder.srem(end, I64(_ROWS))
+            split = builder.sub(end, rest)
+            last = builder.sub(end, builder.srem(rest, I64(4)))
+            spans = (I64(0), split, _ROWS), (split, last, 4), (last, end, 2)
             panels = I64(0), I64(TILE), I64(lanes)
             with cgutils.for_range_slice(builder, *panels) as (lane, _):
                 for start, stop, height in spans:
@@ -167,13 +153,8 @@ def transpose(_: Any, out: Any, tile: Any) -> Any:
     # several rows, and the small squares in it are transposed side by side.
     side = 128 // tile.dtype.bitwidth
     lanes = (512 if _ROW_BITS > 512 else 256) // tile.dtype.bitwidth
-    zips = [
-        [
-            k - k % side + half + k % side // 2 + k % 2 * lanes
-            for k in range(lanes)
-        ]
-        for half in (0, side // 2)
-    ]
+    low = [k - k % side + k % side // 2 + k % 2 * lanes for k in range(lanes)]
+    zips = low, [k + side // 2 for k in low]
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
         to = address(context, builder, out, args[0], I64(0))
@@ -192,15 +173,10 @@ def transpose(_: Any, out: Any, tile: Any) -> Any:
             high = line(i, j, k + count // 2, count // 2)
             return shuffle(builder, low, high, list(range(count)))
 
-        with (
-            cgutils.for_range_slice(builder, I64(0), I64(TILE), I64(side)) as (
-                j,
-                _,
-            ),
-            cgutils.for_range_slice(
-                builder, I64(0), I64(TILE), I64(lanes)
-            ) as (i, _),
-        ):
+        span = builder, I64(0), I64(TILE)
+        columns = cgutils.for_range_slice(*span, I64(side))
+        rows = cgutils.for_range_slice(*span, I64(lanes))
+        with columns as (j, _), rows as (i, _):
             lines = [line(i, j, k, lanes) for k in range(side)]
             # Zipping the halves log2(side) times transposes a square.
             for _ in range(side.bit_length() - 1):

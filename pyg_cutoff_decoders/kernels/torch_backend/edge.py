@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..copies import BIAS_COPIES, COPIES, from_copies, ramp_slope
+from ..pairs import Edges
 
 #: ``GAE.recon_loss`` adds this to a probability before it takes the logarithm.
 EPS = 1e-15
@@ -92,23 +93,13 @@ def _chunks(index: Tensor, width: int) -> list[slice]:
     return [slice(e, e + step) for e in range(0, index.size(1), step)]
 
 
-def forward(
-    left: Tensor,
-    right: Tensor | None,
-    weight: Any,
-    cone: Tensor | None,
-    bias: Tensor | None,
-    index: Tensor,
-    start: Tensor | None = None,
-    values: Any = None,
-    sigmoid: bool = False,
-) -> Tensor:
+def forward(edges: Edges, values: Any, sigmoid: bool) -> Tensor:
     """Computes :func:`reference`, a bounded number of edges at a time.
 
-    With a ``start``, the weight, the cone and the bias are given as their
-    :mod:`..copies`. Then ``values`` is filled for the backward pass, with the
-    weight, the cone, the bias, and the mean that went into the bias's ramp.
+    Where there are copies, ``values`` is filled for the backward pass, with
+    the weight, the cone, the bias, and the mean in the bias's ramp.
     """
+    left, right, weight, cone, bias, index, start = edges
     if start is not None:
         mean = None if bias is None else bias[1:].mean()
         weight, cone, bias = from_copies(start, weight, cone, bias)
@@ -121,23 +112,14 @@ def forward(
     return probabilities_(out) if sigmoid else out
 
 
-def backward(
-    grad: Tensor,
-    left: Tensor,
-    right: Tensor | None,
-    weight: Any,
-    cone: Tensor | None,
-    index: Tensor,
-    bias: Tensor | None = None,
-    values: Tensor | None = None,
-    p: Tensor | None = None,
-) -> list[Any]:
+def backward(edges: Edges, grad: Tensor, values: Any, p: Any) -> list[Any]:
     """Returns the gradients of ``left``, ``right``, ``weight``, ``cone`` and
     ``bias``. Those of the arguments that are ``None`` are not used.
 
     ``values`` is as :func:`forward` filled it, and the copies then give only
     their shapes. ``p`` is its result, if that had ``sigmoid``.
     """
+    left, right, weight, cone, _, index, _ = edges
     if p is not None:
         grad = grad * (p * (1 - p) + EPS)
     if values is not None:

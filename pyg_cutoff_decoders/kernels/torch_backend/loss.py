@@ -1,15 +1,17 @@
 """Losses over pairs and their gradients, in plain PyTorch."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from ..pairs import Pairs
+from ..pairs import Sweep
 from .tiles import tiles
 
 #: From some rows and their log-sum-exp to the weight of each in the gradient.
 Weigh = Callable[[slice, Tensor], Tensor]
+#: A value for each row, and the gradients of ``left`` and ``right``.
+Sums = tuple[Tensor, Tensor, Tensor]
 
 
 def softplus(x: Tensor) -> Tensor:
@@ -18,21 +20,12 @@ def softplus(x: Tensor) -> Tensor:
     return torch.nn.functional.softplus(x, threshold=40)
 
 
-def row_sums(
-    left: Tensor,
-    right: Tensor,
-    pairs: Pairs,
-    bands: Iterable[slice],
-    need_grad: bool,
-    square: bool,
-) -> tuple[Tensor, Tensor, Tensor]:
+def row_sums(sweep: Sweep, need_grad: bool, square: bool) -> Sums:
     """Returns each row's sum over its pairs of the softplus, or the
     ``square``, of ``left @ right.T``, and the gradients of the total for
-    ``left`` and ``right``. All three are added up in float64.
-
-    Only the rows in ``bands``, which start on tile boundaries, are visited.
-    Without ``need_grad`` the gradients stay zero.
-    """
+    ``left`` and ``right``. All three are added up in float64. Without
+    ``need_grad`` the gradients stay zero."""
+    left, right, pairs, bands = sweep
     sums = left.new_zeros(len(left), dtype=torch.float64)
     grad_left, grad_right = (sums.new_zeros(x.shape) for x in (left, right))
     for band in bands:
@@ -47,16 +40,11 @@ def row_sums(
     return sums, grad_left, grad_right
 
 
-def log_sum_exp(
-    left: Tensor,
-    right: Tensor,
-    pairs: Pairs,
-    bands: Iterable[slice],
-    weigh: Weigh | None,
-) -> tuple[Tensor, Tensor, Tensor]:
+def log_sum_exp(sweep: Sweep, weigh: Weigh | None) -> Sums:
     """Returns each row's ``logsumexp`` of ``left @ right.T`` over its pairs,
     in float64, and the gradients of their weighted sum. A row without pairs
     has ``-inf``. Without ``weigh`` the gradients stay zero."""
+    left, right, pairs, bands = sweep
     out = left.new_full([len(left)], -torch.inf, dtype=torch.float64)
     grad_left, grad_right = torch.zeros_like(left), torch.zeros_like(right)
     for band in bands:

@@ -20,10 +20,8 @@ def exact_logits(left: Tensor, right: Tensor, i: Tensor, j: Tensor) -> Tensor:
     for first in range(0, len(i), step):
         part = slice(first, first + step)
         so_far = out[part]
-        products = left.index_select(0, i[part]) * right.index_select(
-            0, j[part]
-        )
-        for column in products.unbind(dim=1):
+        a, b = left.index_select(0, i[part]), right.index_select(0, j[part])
+        for column in (a * b).unbind(dim=1):
             so_far += column
     return out
 
@@ -126,15 +124,13 @@ class Scanner:
         while len(todo) > 0:
             ptr = torch.arange(len(todo) + 1, device=best.device) * room
             threshold = torch.maximum(best[todo, -1], bound[todo])
-            logits, found = (
-                x.view(-1, room) for x in self.emit(rows, threshold, ptr)
-            )
+            emitted = self.emit(rows, threshold, ptr)
+            logits, found = (x.view(-1, room) for x in emitted)
             merged = torch.cat([best[todo], logits], dim=1)
             merged, order = merged.sort(dim=1, descending=True, stable=True)
             best[todo] = merged[:, :k]
-            index[todo] = torch.cat([index[todo], found], 1).gather(
-                1, order[:, :k]
-            )
+            columns = torch.cat([index[todo], found], dim=1)
+            index[todo] = columns.gather(1, order[:, :k])
             full = (found[:, -1] >= 0).nonzero()[:, 0]
             pairs = rows.pairs._replace(start=found[:, -1] + 1)
             rows, todo = rows._replace(pairs=pairs).select(full), todo[full]

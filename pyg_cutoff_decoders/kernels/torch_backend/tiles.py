@@ -25,9 +25,8 @@ def tiles(pairs: Pairs) -> Iterator[tuple[slice, slice, Tensor]]:
                 live = torch.ones(shape, dtype=torch.bool, device=device)
             else:
                 ids = torch.arange(first, last, device=device)
-                live = (ids >= band.start[:, None]) & (
-                    ids < band.stop[:, None]
-                )
+                live = ids >= band.start[:, None]
+                live &= ids < band.stop[:, None]
             inside = (j >= first) & (j < last)
             live[i[inside], j[inside] - first] = False
             yield rows, slice(first, last), live

@@ -8,6 +8,7 @@ import triton.language as tl
 from torch import Tensor
 
 from .. import copies
+from ..pairs import Edges
 from ..torch_backend import edge as twin
 from .runtime import OPTIONS, kernel, launch
 
@@ -245,18 +246,9 @@ def _sizes(
     return grid, (*sizes, int(packed), rows == 3, unit, columns)
 
 
-def forward(
-    left: Tensor,
-    right: Tensor | None,
-    weight: Any,
-    cone: Tensor | None,
-    bias: Tensor | None,
-    index: Tensor,
-    start: Tensor | None = None,
-    values: Any = None,
-    sigmoid: bool = False,
-) -> Tensor:
+def forward(edges: Edges, values: Any, sigmoid: bool) -> Tensor:
     """See :func:`..torch_backend.edge.forward`."""
+    left, right, weight, cone, bias, index, start = edges
     right = left if right is None else right
     if start is not None:
         width = left.shape[1]
@@ -277,41 +269,26 @@ def forward(
 
 def _check(valid: Tensor) -> None:
     if valid.is_cuda:  # As torch's own indexing does, without waiting.
-        torch._assert_async(
-            valid, "'edge_index' or 'edge_type' is out of range"
-        )
+        message = "'edge_index' or 'edge_type' is out of range"
+        torch._assert_async(valid, message)
     elif not valid:
         raise IndexError('index out of range')
 
 
-def backward(
-    grad: Tensor,
-    left: Tensor,
-    right: Tensor | None,
-    weight: Any,
-    cone: Tensor | None,
-    index: Tensor,
-    bias: Tensor | None = None,
-    values: Tensor | None = None,
-    p: Tensor | None = None,
-) -> list[Any]:
+def backward(edges: Edges, grad: Tensor, values: Any, p: Any) -> list[Any]:
     """See :func:`..torch_backend.edge.backward`."""
     if torch.are_deterministic_algorithms_enabled():  # Atomics have no order.
-        args = grad, left, right, weight, cone, index, bias, values, p
-        return twin.backward(*args)
-    stored, width, typed = (
-        (weight, cone, bias),
-        left.shape[1],
-        index.shape[0] == 3,
-    )
+        return twin.backward(edges, grad, values, p)
+    left, right, weight, cone, bias, index, _ = edges
+    stored = weight, cone, bias
+    width, typed = left.shape[1], index.shape[0] == 3
     if values is not None:
         weight, cone = values, None if cone is None else values
     to_left = torch.zeros_like(left)
     to_right = to_left if right is None else torch.zeros_like(right)
     right = left if right is None else right
-    totals = left.new_zeros(
-        len(weight) if typed else _STRIPES.value, width + 2
-    )
+    height = len(weight) if typed else _STRIPES.value
+    totals = left.new_zeros(height, width + 2)
     grid, sizes = _sizes(left, right, weight, index, values is not None)
     launch(
         _scatter, grid, grad, p, left, right, weight, cone, index, to_left,

@@ -1,12 +1,10 @@
 """Losses over pairs and their gradients, on the GPU."""
 
-from collections.abc import Iterable
-
 import torch
 import triton.language as tl
 from torch import Tensor
 
-from ..pairs import Pairs
+from ..pairs import Pairs, Sweep
 from ..torch_backend import loss as twin
 from .runtime import kernel, launch
 from .tiles import (
@@ -151,17 +149,11 @@ def _run(
     return sums
 
 
-def row_sums(
-    left: Tensor,
-    right: Tensor,
-    pairs: Pairs,
-    bands: Iterable[slice],
-    need_grad: bool,
-    square: bool,
-) -> tuple[Tensor, Tensor, Tensor]:
+def row_sums(sweep: Sweep, need_grad: bool, square: bool) -> twin.Sums:
     """See :func:`..torch_backend.loss.row_sums`."""
+    left, right, pairs, bands = sweep
     if _needs_twin(left):
-        return twin.row_sums(left, right, pairs, bands, need_grad, square)
+        return twin.row_sums(sweep, need_grad, square)
     a, b, width = _operand(left), _operand(right), left.size(1)
     out = a.new_zeros(len(a), dtype=torch.float64)
     to_a, to_b = torch.zeros_like(a), torch.zeros_like(b)
@@ -173,16 +165,11 @@ def row_sums(
     return out, to_a[:, :width].double(), to_b[:, :width].double()
 
 
-def log_sum_exp(
-    left: Tensor,
-    right: Tensor,
-    pairs: Pairs,
-    bands: Iterable[slice],
-    weigh: twin.Weigh | None,
-) -> tuple[Tensor, Tensor, Tensor]:
+def log_sum_exp(sweep: Sweep, weigh: twin.Weigh | None) -> twin.Sums:
     """See :func:`..torch_backend.loss.log_sum_exp`."""
+    left, right, pairs, bands = sweep
     if _needs_twin(left):
-        return twin.log_sum_exp(left, right, pairs, bands, weigh)
+        return twin.log_sum_exp(sweep, weigh)
     a, b, width = _operand(left), _operand(right), left.size(1)
     out = a.new_full([len(a)], -torch.inf, dtype=torch.float64)
     to_a, to_b = torch.zeros_like(a), torch.zeros_like(b)

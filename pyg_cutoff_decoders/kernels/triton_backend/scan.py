@@ -284,9 +284,8 @@ class Scanner(scan.Scanner):
         return counts
 
     def tally(self, rows: Rows, marks: Marks) -> Tensor:
-        owner = torch.repeat_interleave(
-            marks.ptr.diff(), output_size=len(marks.logit)
-        )
+        size = len(marks.logit)
+        owner = torch.repeat_interleave(marks.ptr.diff(), output_size=size)
         return self._tally_splits(rows.select(owner), marks).sum(dim=1).T
 
     def emit(
@@ -312,9 +311,8 @@ class Scanner(scan.Scanner):
             self._run(PEAKS, rows, splits, None, None, None, peaks, None)
             kth = peaks.topk(k).values[:, -1].double()
             threshold = floor.maximum((kth - self.margin) / self.scale(rows))
-        splits = max(
-            1, min(self._splits(rows), _CANDIDATES // max(1, n * room))
-        )
+        affordable = _CANDIDATES // max(1, n * room)
+        splits = max(1, min(self._splits(rows), affordable))
         logits = floor[:, None].repeat(1, splits * room)
         index = torch.full_like(logits, -1, dtype=torch.long)
         args = threshold, None, None, index, logits
