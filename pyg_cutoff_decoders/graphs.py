@@ -9,7 +9,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.utils import to_undirected
 
-from .inputs.checks import check_count, check_number
+from .inputs.checks import check_choice, check_count, check_number
 
 __all__ = ['chain_of_cycles', 'grid', 'low_rank_graphs', 'star']
 
@@ -100,8 +100,7 @@ def low_rank_graphs(
         The distinct graphs in order of time, each with its float64 vectors in
         :obj:`pos`, of shape :obj:`[num_nodes, rank]`.
     """
-    if rank not in (2, 3):
-        raise ValueError(f"'rank' must be 2 or 3 (got {rank!r})")
+    check_choice(rank, 'rank', (2, 3))
     n = check_count(num_nodes, 'num_nodes', 1)
     span = check_number(start, 'start'), check_number(end, 'end')
     count, found = check_count(steps, 'steps', 1), {}

@@ -106,11 +106,7 @@ def star_bound(edge_index: Any, num_nodes: int | None = None) -> LowerBound:
 
     The leaves lie in the centre's open half-space and make no acute angle, so
     they are linearly independent. The star is found greedily, hubs first.
-
-    Args:
-        edge_index (torch.Tensor or Data): The edges, of shape :obj:`[2, E]`,
-            or any graph that :func:`~pyg_cutoff_decoders.embed` takes.
-        num_nodes (int, optional): The number of nodes. (default: :obj:`None`)
+    The arguments are those of :func:`lower_bound`.
     """
     return _star(_adjacency(edge_index, num_nodes))
 
@@ -122,12 +118,8 @@ def independent_set_bound(
     need :math:`\lceil \alpha / 2 \rceil` dimensions.
 
     In :math:`d` dimensions at most :math:`2d` non-zero vectors make no acute
-    angle. The set is found greedily.
-
-    Args:
-        edge_index (torch.Tensor or Data): The edges, of shape :obj:`[2, E]`,
-            or any graph that :func:`~pyg_cutoff_decoders.embed` takes.
-        num_nodes (int, optional): The number of nodes. (default: :obj:`None`)
+    angle. The set is found greedily. The arguments are those of
+    :func:`lower_bound`.
     """
     return _independent_set(_adjacency(edge_index, num_nodes), edge_index)
 

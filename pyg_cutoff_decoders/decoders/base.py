@@ -226,12 +226,7 @@ class FactorDecoder(InnerProductDecoder, Portable):
 
     def forward_all(self, z: Embedding, sigmoid: bool = True) -> Tensor:
         r"""Decodes :obj:`z` into a dense matrix of probabilities.
-
-        Args:
-            z (torch.Tensor or (torch.Tensor, torch.Tensor)): The embeddings,
-                as in :meth:`forward`.
-            sigmoid (bool, optional): If set to :obj:`False`, returns logits.
-                (default: :obj:`True`)
+        The arguments are those of :meth:`forward`.
 
         Returns:
             A tensor of shape :obj:`[N, N]`, or :obj:`[N_src, N_dst]`.

@@ -18,14 +18,9 @@ class GraphiteDecoder(FactorDecoder):
 
     Args:
         channels (int): The width of :obj:`z`.
-        hidden_channels (int, optional): See :class:`GraphiteRefinement`.
-            (default: :obj:`32`)
+        hidden_channels, num_iterations, mix: See :class:`GraphiteRefinement`.
         decoder (FactorDecoder or InnerProductDecoder, optional): The last
             step. (default: the plain inner product)
-        num_iterations (int, optional): See :class:`GraphiteRefinement`.
-            (default: :obj:`1`)
-        mix (float, optional): See :class:`GraphiteRefinement`.
-            (default: :obj:`0.5`)
         backend (str, optional): See :class:`FactorDecoder`.
             (default: that of :obj:`decoder`)
     """

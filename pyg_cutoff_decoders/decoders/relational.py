@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import Module, Parameter
 
 from ..inputs.checks import (
+    check_choice,
     check_count,
     check_device,
     check_edge_index,
@@ -63,10 +64,7 @@ class RelationalDecoder(Module, Portable):
         count = check_count(num_relations, 'num_relations', 1, MAX_RELATIONS)
         self.num_relations = count
         self.channels = check_width(channels, 'channels')
-        if form not in ('diagonal', 'complex'):
-            raise ValueError(
-                f"'form' must be 'diagonal' or 'complex' (got {form!r})"
-            )
+        check_choice(form, 'form', ('diagonal', 'complex'))
         if form == 'complex' and channels % 2:
             raise ValueError(
                 f"'channels' must be even for form='complex', which lays them "
@@ -95,10 +93,7 @@ class RelationalDecoder(Module, Portable):
         r"""Scores triples, with no :obj:`[E, channels]` intermediate.
 
         Args:
-            z (torch.Tensor or (torch.Tensor, torch.Tensor)): The embeddings,
-                of shape :obj:`[N, channels]`, or those of the sources and the
-                destinations of a bipartite graph.
-            edge_index (torch.Tensor): The pairs, of shape :obj:`[2, E]`.
+            z, edge_index: See :meth:`FactorDecoder.forward`.
             edge_type (torch.Tensor or int): Their relations, of shape
                 :obj:`[E]`, or one relation for all.
             sigmoid (bool, optional): If set to :obj:`True`, returns

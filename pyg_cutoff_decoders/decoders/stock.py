@@ -55,17 +55,6 @@ def as_factor_decoder(decoder: Any) -> FactorDecoder:
 def factors(
     decoder: InnerProductDecoder, z: Embedding, batch: Any = None
 ) -> tuple[Tensor, Tensor]:
-    r""":meth:`FactorDecoder.factors`, for PyG's own decoder too.
-
-    Args:
-        decoder (FactorDecoder or InnerProductDecoder): The decoder.
-        z (torch.Tensor or (torch.Tensor, torch.Tensor)): The embeddings, of
-            shape :obj:`[N, channels]`, or a bipartite pair of them.
-        batch (torch.Tensor, optional): The graph of each node, of shape
-            :obj:`[N]`. (default: :obj:`None`)
-
-    Returns:
-        :obj:`left` of shape :obj:`[N, r]` and :obj:`right` of shape
-        :obj:`[M, r]`, with :obj:`logits = left @ right.T`.
-    """
+    r"""Calls :meth:`FactorDecoder.factors` on :obj:`z` and :obj:`batch`.
+    :obj:`decoder` may also be PyG's own :class:`InnerProductDecoder`."""
     return as_factor_decoder(decoder).factors(z, batch)

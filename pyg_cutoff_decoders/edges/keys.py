@@ -48,6 +48,12 @@ def merge(keys: Tensor, more: Tensor, m: int, wider: int) -> Tensor:
     return torch.from_numpy(np.insert(old, old.searchsorted(new), new))
 
 
+def place_in_run(owner: Tensor) -> Tensor:
+    """Returns how many equal entries precede each of the sorted ``owner``."""
+    place = torch.arange(owner.size(0), device=owner.device)
+    return place - torch.searchsorted(owner, owner)
+
+
 def contains(keys: Tensor, queries: Tensor) -> Tensor:
     """Returns which ``queries`` are among the sorted ``keys``."""
     if len(keys) == 0:

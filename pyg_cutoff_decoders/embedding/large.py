@@ -10,7 +10,7 @@ from functools import cached_property
 
 import torch
 import torch.nn.functional as F
-from torch import Generator, Tensor
+from torch import Tensor
 
 from ..edges.keys import encode, union
 from ..kernels.pairs import Pairs, Rows
@@ -18,7 +18,7 @@ from ..ops import ranks
 from ..ops.scan import Columns, Scan
 from ..pairs.space import PairSpace
 from .guesses import draw
-from .problem import Point, Problem
+from .problem import Point
 from .solver import CLEARANCE, WATCH, Fit, Shifts
 
 #: The least nodes of a large graph.
@@ -95,10 +95,32 @@ class LargeFit(Fit):
             )  # fmt: skip
 
     def glance(self) -> int:
-        """Scans a tenth of the pairs, and returns how many non-edges were
-        wrong."""
-        args = self.problem, self.point, WATCH, self.rng
-        self._found, wrong = by_clusters(*args)
+        """Scans the tenth of the pairs whose vectors point alike, and returns
+        how many non-edges were wrong."""
+        problem, point = self.problem, self.point
+        unit = F.normalize(point.z)
+        centres = unit[draw(problem.n, CLUSTERS, unit, self.rng)]
+        for _ in range(4):
+            closest = ((x @ centres.T).argmax(dim=1) for x in unit.split(4096))
+            owner = torch.cat(list(closest))
+            sums = torch.zeros_like(centres).index_add_(0, owner, unit)
+            centres = F.normalize(sums)
+            problem.tick()
+        nearest = (centres * point.sign @ centres.T).topk(NEAREST).indices
+        z, found, wrong = point.z.double(), [], 0
+        for cluster in owner.unique().tolist():
+            rows = (owner == cluster).nonzero()[:, 0]
+            near = torch.zeros_like(centres[:, 0], dtype=torch.bool)
+            near[nearest[cluster]] = near[cluster] = True
+            columns = near[owner].nonzero()[:, 0]
+            right = z.index_select(0, columns)
+            block = Columns(right, problem.backend, columns)
+            mine = Rows(z[rows] * point.sign, problem.non_edges.select(rows))
+            logits, index = ranks.top(mine, [block], problem.room, WATCH)
+            found.append(encode(rows[:, None], index, problem.n)[index >= 0])
+            wrong += int((logits > 0).sum())
+            problem.tick()
+        self._found = union(*found)
         return wrong
 
     def follow(self) -> int:
@@ -108,9 +130,18 @@ class LargeFit(Fit):
         turned = (F.normalize(z) - F.normalize(self._scanned)).norm(dim=1)
         rows = turned.topk(count).indices.sort().values
         self._scanned = self._scanned.index_copy(0, rows, z[rows])
-        args = self.problem, self.point, WATCH, rows, self._non_neighbours
-        self._found, wrong = by_nodes(*args)
-        return wrong
+        problem, found, wrong = self.problem, [], []
+        z, pairs = z.double(), self._non_neighbours.select(rows)
+        scan = Scan(z[rows] * self.point.sign, z, pairs, problem.backend)
+        for band, logits, j in scan.top(3 * problem.room, WATCH):
+            i, kept = rows[band, None], logits > WATCH
+            kept[:, problem.room :] &= logits[:, problem.room :] > WATCH / 2
+            keys = problem.space.key(i, j)
+            found.append(keys[kept])
+            wrong.append(keys[logits > 0])
+            problem.tick()
+        self._found = union(*found)
+        return len(union(*wrong))
 
     @cached_property
     def _non_neighbours(self) -> Pairs:
@@ -162,54 +193,3 @@ class Turns(Shifts):
             along = (grad * x).sum(dim=1, keepdim=True)
             grad.addcmul_(x, along, value=-(limit**-2)).mul_(factor)
         return super().pull_back(grad)
-
-
-def by_clusters(
-    problem: Problem, point: Point, floor: float, rng: Generator
-) -> tuple[Tensor, int]:
-    """Scans the pairs of nodes whose vectors point alike. Returns those above
-    ``floor``, and how many of them are wrong."""
-    unit = F.normalize(point.z)
-    centres = unit[draw(problem.n, CLUSTERS, unit, rng)]
-    for _ in range(4):
-        closest = ((x @ centres.T).argmax(dim=1) for x in unit.split(4096))
-        owner = torch.cat(list(closest))
-        sums = torch.zeros_like(centres).index_add_(0, owner, unit)
-        centres = F.normalize(sums)
-        problem.tick()
-    nearest = (centres * point.sign @ centres.T).topk(NEAREST).indices
-    z, found, wrong = point.z.double(), [], 0
-    for cluster in owner.unique().tolist():
-        rows = (owner == cluster).nonzero()[:, 0]
-        near = torch.zeros_like(centres[:, 0], dtype=torch.bool)
-        near[nearest[cluster]] = near[cluster] = True
-        columns = near[owner].nonzero()[:, 0]
-        block = Columns(z.index_select(0, columns), problem.backend, columns)
-        mine = Rows(z[rows] * point.sign, problem.non_edges.select(rows))
-        logits, index = ranks.top(mine, [block], problem.room, floor)
-        found.append(encode(rows[:, None], index, problem.n)[index >= 0])
-        wrong += int((logits > 0).sum())
-        problem.tick()
-    return union(*found), wrong
-
-
-def by_nodes(
-    problem: Problem,
-    point: Point,
-    floor: float,
-    rows: Tensor,
-    non_edges: Pairs,
-) -> tuple[Tensor, int]:
-    """Scans ``rows`` against all nodes. Returns the pairs above ``floor``, and
-    how many of them are wrong."""
-    z, found, wrong = point.z.double(), [], []
-    pairs = non_edges.select(rows)
-    scan = Scan(z[rows] * point.sign, z, pairs, problem.backend)
-    for band, logits, j in scan.top(3 * problem.room, floor):
-        i, kept = rows[band, None], logits > floor
-        kept[:, problem.room :] &= logits[:, problem.room :] > floor / 2
-        keys = problem.space.key(i, j)
-        found.append(keys[kept])
-        wrong.append(keys[logits > 0])
-        problem.tick()
-    return union(*found), len(union(*wrong))

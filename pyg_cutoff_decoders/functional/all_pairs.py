@@ -39,11 +39,10 @@ def all_pairs_loss(
     r"""The binary cross entropy of every pair of nodes.
 
     Time is quadratic in the nodes of a graph, and memory linear. The loss has
-    first derivatives only. See :doc:`/conventions` for the shared arguments.
+    first derivatives only.
 
     Args:
-        decoder (FactorDecoder or InnerProductDecoder): The decoder.
-        z (torch.Tensor): The embeddings, of shape :obj:`[N, channels]`.
+        decoder, z, backend: See :doc:`/conventions`.
         edge_index (torch.Tensor or Data): The training edges, of shape
             :obj:`[2, E]`. A split stands for its labelled links.
         pos_weight (float or str, optional): :obj:`"balanced"` gives the mean
@@ -69,7 +68,6 @@ def all_pairs_loss(
             (default: :obj:`None`)
         progress (bool, optional): Shows a progress bar.
             (default: :obj:`False`)
-        backend (str, optional): The kernels. (default: :obj:`"auto"`)
 
     Returns:
         A scalar, or :obj:`[num_graphs]` losses with :obj:`reduction="none"`,

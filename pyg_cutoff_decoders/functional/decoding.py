@@ -8,11 +8,10 @@ from torch import Tensor
 from torch_geometric.nn import InnerProductDecoder
 
 from ..decoders.scores import resolve
-from ..edges.keys import decode
+from ..edges.keys import decode, place_in_run
 from ..inputs.checks import as_indices, check_count, check_number
 from ..inputs.embeddings import Embedding
 from ..kernels.pairs import Pairs
-from ..ops.groups import place_in_run
 from ..ops.scan import probabilities
 from ..pairs.queries import Queries
 from ..pairs.space import PairSpace
@@ -131,12 +130,12 @@ def decode_edges(
     r"""The predicted graph, as a float64 computation gives it.
 
     Time is quadratic in the nodes of a graph, and memory linear in the nodes
-    and the result. See :doc:`/conventions` for the shared arguments.
+    and the result.
 
     Args:
+        z, batch, backend: See :doc:`/conventions`.
         decoder (FactorDecoder or callable): A decoder, or any callable
             :obj:`(z, edge_index) -> logits`, which counts as directed.
-        z (torch.Tensor): The embeddings, of shape :obj:`[N, channels]`.
         logit_threshold (float, optional): A pair is an edge when its logit is
             above this. (default: :obj:`0.0`)
         num_edges (int or torch.Tensor, optional): Takes the best this many
@@ -151,13 +150,10 @@ def decode_edges(
             as indices or a mask, or a pair of the sources and of those. Unless
             the two are the same nodes, a pair is one column, from its source
             to its destination. (default: all)
-        batch (torch.Tensor, optional): The graph of each node.
-            (default: :obj:`None`)
         max_edges (int, optional): Raises a :class:`ValueError` rather than
             return more columns than this. (default: :obj:`10**8`)
         progress (bool, optional): Shows a progress bar.
             (default: :obj:`False`)
-        backend (str, optional): The kernels. (default: :obj:`"auto"`)
 
     Returns:
         A sorted :obj:`edge_index` of shape :obj:`[2, E]`, with both directions
@@ -225,16 +221,13 @@ def sample_edges(
     r"""Draws a graph, with probability :math:`\sigma(\mathrm{logit})` a pair.
 
     Time is quadratic in the nodes of a graph, and memory linear in the nodes
-    and the result. See :doc:`/conventions` for the shared arguments.
+    and the result.
 
     Args:
-        decoder (FactorDecoder or InnerProductDecoder): The decoder.
-        z (torch.Tensor): The embeddings, of shape :obj:`[N, channels]`.
+        decoder, z, batch: See :doc:`/conventions`.
         either_direction (bool, optional): If set to :obj:`True`, draws each
             direction of a pair and joins the nodes, in both directions, if
             either was drawn. (default: :obj:`False`)
-        batch (torch.Tensor, optional): The graph of each node.
-            (default: :obj:`None`)
         generator (torch.Generator, optional): The source of randomness, on
             the device of :obj:`z`, or the CPU for MPS. (default: torch's own)
         max_edges (int, optional): Raises a :class:`ValueError` rather than

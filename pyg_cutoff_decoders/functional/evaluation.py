@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 
 from ..edges.held_out import HeldOut
-from ..edges.keys import contains, union
+from ..edges.keys import contains, place_in_run, union
 from ..edges.negatives import NAME, Negatives, read_negatives
 from ..edges.splits import Reader
 from ..inputs.checks import check_count
-from ..ops.groups import place_in_run
 from ..pairs.queries import Queries, check_side
 from .ranker import Matrix, Options, Ranker, open_held_out
 from .ranking import Ranked, rank_sides

@@ -24,16 +24,6 @@ from .logit_matrix import LogitMatrix
 _BLOCK = 1 << 20
 
 
-class _NarrowScan(Scan):
-    """A scan whose right factor has only the columns ``among``."""
-
-    among: Tensor
-
-    def runs(self, **options: Any) -> Iterator[tuple[slice, Rows]]:
-        for part, rows in super().runs(**options):
-            yield part, ranks.restrict(rows, self.among)
-
-
 class ExactMatrix:
     """A :class:`LogitMatrix` in float64, in evaluation mode and finite."""
 
@@ -183,9 +173,7 @@ class ExactMatrix:
         options = self.backend, self.progress, self._sparse(queries)
         if among is None:
             return Scan(left, self.columns(space).right, pairs, *options)
-        scan = _NarrowScan(left, self.right(space, among), pairs, *options)
-        scan.among = among
-        return scan
+        return Scan(left, self.right(space, among), pairs, *options, among)
 
     def top(
         self, queries: Queries, pairs: Pairs, among: Tensor | None, k: int

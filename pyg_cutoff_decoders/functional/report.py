@@ -166,11 +166,10 @@ def reconstruction_report(
     The counts are those of a float64 computation. Time is quadratic in the
     nodes of a graph, and memory linear. If the graph says that it is directed
     and has a one-way arc, both directions of a pair count, even under a
-    symmetric decoder. See :doc:`/conventions` for the shared arguments.
+    symmetric decoder.
 
     Args:
-        decoder (FactorDecoder or InnerProductDecoder): The decoder.
-        z (torch.Tensor): The embeddings, of shape :obj:`[N, channels]`.
+        decoder, z, backend: See :doc:`/conventions`.
         edge_index (torch.Tensor or Data): The true edges, of shape
             :obj:`[2, E]`.
         logit_threshold (float, optional): A pair is predicted when its logit
@@ -185,7 +184,6 @@ def reconstruction_report(
             (default: :obj:`None`)
         progress (bool, optional): Shows a progress bar.
             (default: :obj:`False`)
-        backend (str, optional): The kernels. (default: :obj:`"auto"`)
     """
     threshold = check_number(logit_threshold, 'logit_threshold')
     reader = reader_for(decoder)

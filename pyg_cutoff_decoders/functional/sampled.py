@@ -37,12 +37,10 @@ def sampled_loss(
 
     It is the mean loss of the distinct edges plus the mean loss of the
     negatives. These are drawn uniformly and with replacement from the pairs
-    that are not edges, known or excluded. Time and memory are linear. See
-    :doc:`/conventions` for the shared arguments.
+    that are not edges, known or excluded. Time and memory are linear.
 
     Args:
-        decoder (FactorDecoder or InnerProductDecoder): The decoder.
-        z (torch.Tensor): The embeddings, of shape :obj:`[N, channels]`.
+        decoder, z, batch, backend: See :doc:`/conventions`.
         pos_edge_index (torch.Tensor or Data): The training edges, of shape
             :obj:`[2, E]`. A split stands for its labelled links.
         neg_edge_index (torch.Tensor, optional): Negatives to use in place of
@@ -62,11 +60,8 @@ def sampled_loss(
         edge_type (torch.Tensor, optional): The relation of each edge, for a
             :class:`RelationalDecoder`. A negative is then an edge with one
             end replaced. (default: :obj:`None`)
-        batch (torch.Tensor, optional): The graph of each node.
-            (default: :obj:`None`)
         generator (torch.Generator, optional): The source of randomness, on
             the device of :obj:`z`. (default: torch's own)
-        backend (str, optional): The kernels. (default: :obj:`"auto"`)
 
     Returns:
         A scalar in float32, or float64 if :obj:`z` is.

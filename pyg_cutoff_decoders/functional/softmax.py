@@ -46,12 +46,10 @@ def softmax_loss(
     :obj:`edge_index`, :obj:`known` and :obj:`exclude`. Each distinct row is
     swept once, so :math:`Q` sources among :math:`M` destinations take time
     :math:`Q M`, and linear memory. A bias has no gradient, so the logits are
-    no probabilities afterwards. The loss has first derivatives only. See
-    :doc:`/conventions` for the shared arguments.
+    no probabilities afterwards. The loss has first derivatives only.
 
     Args:
-        decoder (FactorDecoder or InnerProductDecoder): The decoder.
-        z (torch.Tensor): The embeddings, of shape :obj:`[N, channels]`.
+        decoder, z, batch, backend: See :doc:`/conventions`.
         edge_index (torch.Tensor or Data): The training edges, of shape
             :obj:`[2, E]`. A split stands for its labelled links.
         known (torch.Tensor or EdgeSet, optional): Further training edges,
@@ -70,9 +68,6 @@ def softmax_loss(
             (default: :obj:`"auto"`)
         edge_type (torch.Tensor, optional): The relation of each link, for a
             :class:`RelationalDecoder`. (default: :obj:`None`)
-        batch (torch.Tensor, optional): The graph of each node.
-            (default: :obj:`None`)
-        backend (str, optional): The kernels. (default: :obj:`"auto"`)
 
     Returns:
         A scalar in float32, or float64 if :obj:`z` is.

@@ -8,11 +8,12 @@ from torch_geometric.nn import InnerProductDecoder
 
 from ..edges.edge_set import EdgeSet
 from ..edges.keys import contains, decode, difference, encode, union
+from ..inputs.checks import check_choice
 from ..inputs.embeddings import Embedding
-from ..kernels.pairs import Pairs
-from ..kernels.torch_backend.tiles import tiles
+from ..kernels.pairs import Pairs, Sweep
+from ..kernels.torch_backend.loss import row_sums
 from ..ops.edge import score_edges
-from ..ops.factors import Factors, check_factors
+from ..ops.factors import Factors, check_factors, column_weights
 from ..pairs.space import NodeOrder, PairSpace
 from .arguments import reader_for
 from .logit_matrix import LogitMatrix
@@ -47,38 +48,31 @@ def squared_loss(
     squared logits comes from the Gram matrix of the decoder's factors, and
     the edges correct it. That difference is taken in float64. Rows that fit
     so well that it would lose their digits are summed pair by pair, up to
-    :math:`2^{28}` pairs. See :doc:`/conventions` for the shared arguments.
+    :math:`2^{28}` pairs.
 
     A graph is directed if it says so, or if only some of its edges have their
     reverse. Then :math:`A` has each arc in its own direction alone, even under
     a symmetric decoder.
 
     Args:
-        decoder (FactorDecoder or InnerProductDecoder): The decoder.
-        z (torch.Tensor): The embeddings, of shape :obj:`[N, channels]`.
+        decoder, z, batch, backend: See :doc:`/conventions`.
         edge_index (torch.Tensor or Data): The edges, of shape :obj:`[2, E]`.
             A split stands for its labelled links.
         edge_weight (torch.Tensor, optional): The target of each edge, of shape
             :obj:`[E]` and of any sign. Repeats add up. An undirected edge
             that is listed both ways gets the mean of the two.
             (default: the graph's own weights, or 1 for each distinct edge)
-        batch (torch.Tensor, optional): The graph of each node.
-            (default: :obj:`None`)
         reduction (str, optional): :obj:`"mean"` is the mean over a graph's
             pairs, and then over the graphs. :obj:`"sum"` adds up the pairs,
             each once if neither the decoder nor the graph is directed.
             :obj:`"node"` gives the sum of each row of the matrix.
             (default: :obj:`"mean"`)
-        backend (str, optional): The kernels. (default: :obj:`"auto"`)
 
     Returns:
         A scalar, or with :obj:`reduction="node"` an error for each source, of
         shape :obj:`[N]`. It is in float32, or float64 if :obj:`z` is.
     """
-    if reduction not in ('mean', 'sum', 'node'):
-        raise ValueError(
-            f"'reduction' must be 'mean', 'sum' or 'node' (got {reduction!r})"
-        )
+    check_choice(reduction, 'reduction', ('mean', 'sum', 'node'))
     reader = reader_for(decoder, z)
     split = reader.labelled(edge_index, 'edge_index', edge_weight=edge_weight)
     links, known = split.links, split.context
@@ -139,10 +133,9 @@ def _targets(space: PairSpace, graph: EdgeSet) -> tuple[Tensor, Tensor | int]:
 def _in_float64(factors: Factors, space: PairSpace) -> Factors:
     """Returns the same logits from a left factor, a right factor and a weight
     alone, in float64 and in order of graph. Equal factors are held once."""
-    left, right, weight, left_scale, right_scale, bias, cone = (
-        x if x is None else x.to(space.device) for x in factors
-    )
-    assert left is not None
+    parts = (x if x is None else x.to(space.device) for x in factors)
+    placed = Factors._make(parts)
+    left, right, _, left_scale, right_scale, bias, cone = placed
 
     def side(x: Tensor, scale: Tensor | None, order: NodeOrder) -> Tensor:
         parts = [x] if scale is None else [x, scale[:, None]]
@@ -152,14 +145,10 @@ def _in_float64(factors: Factors, space: PairSpace) -> Factors:
             parts.append(x.new_ones(len(x), 1))
         return order.arrange(torch.cat(parts, dim=1).double())
 
-    weights = [left.new_ones(left.size(1)) if weight is None else weight]
-    weights += [] if left_scale is None else [left.new_ones(1)]
-    weights += [] if cone is None else [-cone[None]]
-    weights += [] if bias is None else [bias[None]]
     if right is not None or right_scale is not None:
         scale = left_scale if right_scale is None else right_scale
         right = side(left if right is None else right, scale, space.dst)
-    weight = torch.cat([x.double() for x in weights])
+    weight = column_weights(placed, torch.float64)
     return Factors(side(left, left_scale, space.src), right, weight)
 
 
@@ -259,8 +248,5 @@ def _direct_sums(
     i, j = torch.cat([index, index.flip(0)], 1) if space.unordered else index
     skipped = space.split(union(encode(i, j, space.m)))
     pairs = Pairs.skipping(*space.columns(space.rows), *skipped).select(rows)
-    sums = left.new_zeros(len(rows))
-    for band, columns, live in tiles(pairs):
-        logits = left[band] @ right[columns].T
-        sums[band] += logits.where(live, 0).square_().sum(dim=1)
-    return sums
+    sweep = Sweep(left, right, pairs, [slice(None)])
+    return row_sums(sweep, need_grad=False, square=True)[0]

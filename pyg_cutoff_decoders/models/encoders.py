@@ -162,17 +162,12 @@ class MultiPivotEncoder(Module):
     of the paper's mGAE. It is called like :class:`GCNEncoder`.
 
     Args:
-        in_channels (int): The number of features, or the number of nodes if
-            there are none.
-        hidden_channels (int): The hidden width of each encoder.
+        in_channels, hidden_channels, normalize, variational: Those of each
+            :class:`GCNEncoder`.
         out_channels (int or List[int]): The width of :obj:`z`, which has shape
             :obj:`[N, out_channels]` and is split as the decoder splits it, or
             the blocks' widths.
         num_pivots (int, optional): The number of blocks. (default: :obj:`2`)
-        normalize (bool, optional): See :class:`GCNEncoder`.
-            (default: :obj:`False`)
-        variational (bool, optional): See :class:`GCNEncoder`.
-            (default: :obj:`False`)
     """
 
     def __init__(

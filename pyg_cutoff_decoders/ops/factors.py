@@ -167,7 +167,7 @@ def multiply_out(
     needed."""
     if not torch.jit.is_scripting():
         factors = check_factors(factors)
-    left, right, weight, left_scale, right_scale, bias, cone = factors
+    left, right, _, left_scale, right_scale, bias, cone = factors
     dtype = full_dtype(left, right)
     shared = right is None and right_scale is None
     shared = shared and rows is None and columns is None
@@ -184,11 +184,18 @@ def multiply_out(
     options = cone is not None, bias is not None, first_order
     a = _side(left.to(dtype), left_scale, *options)
     b = a if shared else _side(right.to(dtype), right_scale, *options)
-    weights = [a.new_ones(left.size(1)) if weight is None else weight]
+    return a * column_weights(factors, dtype), b
+
+
+def column_weights(factors: Factors, dtype: torch.dtype) -> Tensor:
+    """Returns the weights of a side's own columns, and then of those for its
+    scales, its lengths and the bias."""
+    left, _, weight, left_scale, _, bias, cone = factors
+    weights = [left.new_ones(left.size(1)) if weight is None else weight]
     if left_scale is not None:
-        weights.append(a.new_ones(1))
+        weights.append(left.new_ones(1))
     if cone is not None:
         weights.append(-cone.unsqueeze(0))
     if bias is not None:
         weights.append(bias.unsqueeze(0))
-    return a * torch.cat([x.to(dtype) for x in weights]), b
+    return torch.cat([x.to(dtype) for x in weights])

@@ -7,35 +7,10 @@ from torch import Tensor
 
 from ..edges.keys import encode
 from ..kernels.pairs import Addends, Marks, Pairs, Rows, pointers
-from .scan import Columns, exact_logits
+from .scan import Columns, exact_logits, locate, restrict
 
 # A row with more links than this is sorted, and not compared with each.
 _CROWD = 256
-
-
-def _find(positions: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
-    # Where each column begins and ends among the sorted `positions`.
-    low = torch.searchsorted(positions, columns.contiguous())
-    found = positions[low.clamp(max=len(positions) - 1)] == columns
-    return low, low + found
-
-
-def restrict(rows: Rows, positions: Tensor | None) -> Rows:
-    """Returns ``rows`` in the columns at ``positions``, numbered from 0."""
-    if positions is None:
-        return rows
-    left, pairs, addends = rows
-    start, stop = (_find(positions, x)[0] for x in pairs[:2])
-    row, column = pairs.skipped()
-    low, high = _find(positions, column)
-    pairs = Pairs.skipping(start, stop, row[low < high], low[low < high])
-    if addends is not None:
-        row, column, value = addends.entries()
-        low, high = _find(positions, column)
-        kept = (low < high).nonzero()[:, 0]
-        ptr = pointers(row[kept], len(left))
-        addends = Addends(ptr[:-1], ptr[1:], low[kept], value[kept])
-    return Rows(left, pairs, addends)
 
 
 def top(
@@ -99,7 +74,7 @@ def places(
         mine = restrict(rows, block.positions)
         low, high = column, column + 1
         if block.positions is not None:
-            low, high = _find(block.positions, column)
+            low, high = locate(block.positions, column)
         ptr = pointers(row[few], len(rows.left))
         marks = Marks(ptr, logit[few], low[few], high[few])
         if len(few) > 0:

@@ -1,16 +1,17 @@
 """Graphite's rounds, on the low-rank factor of the implied adjacency.
 
 Rows are held as lists of pieces, each ``[tiles, rows, columns]``. A tile lies
-within one graph, and ``owner`` says which, if there are several.
+within one graph, and ``owner`` says which, if there are several. So one
+batched product serves graphs of any sizes.
 """
 
 import torch
 from torch import Tensor
 
+from ..edges.keys import place_in_run
 from ..inputs.indices import read_batch
 from .backend import is_transformed
 from .factors import full_dtype
-from .groups import graph_tiles, to_tiles
 
 
 def refine(
@@ -32,7 +33,7 @@ def refine(
     if batch is not None:
         if not torch.jit.is_scripting():
             batch = read_batch(batch, 'batch', z)
-        place, graph, size = graph_tiles(batch)
+        place, graph, size = _graph_tiles(batch)
         owner = torch.searchsorted(graph, graph)  # A graph's first tile.
     zs = _cut(z, place, owner, size)
     ones = _cut(z.new_ones([n, 1]), place, owner, size)
@@ -43,11 +44,28 @@ def refine(
     return z.squeeze(0) if place is None else z[place[0], place[1]]
 
 
+def _graph_tiles(batch: Tensor) -> tuple[Tensor, Tensor, int]:
+    """Pads each graph to whole tiles. Returns each node's tile and row, each
+    tile's graph, and the rows of a tile."""
+    graph, order = batch.sort(stable=True)
+    rank = place_in_run(graph)
+    # A tile costs a matrix of its own, so large graphs get large tiles. At an
+    # eighth of the mean size, the padding stays small.
+    size = 16
+    if not torch.jit.is_tracing() and not torch.compiler.is_compiling():
+        num_graphs = max(1, int((rank == 0).sum()))
+        size = max(size, graph.size(0) // (8 * num_graphs) + 1)
+    opens = rank % size == 0
+    place = torch.stack([opens.cumsum(0) - 1, rank % size])
+    return place[:, order.argsort()], graph[opens], size
+
+
 def _cut(
     rows: Tensor, place: Tensor | None, owner: Tensor | None, size: int
 ) -> list[Tensor]:
     if place is not None and owner is not None:
-        return [to_tiles(rows, place, owner, size)]
+        tiles = rows.new_zeros([owner.size(0), size, rows.size(1)])
+        return [tiles.index_put_([place[0], place[1]], rows)]
     if not torch.jit.is_scripting():
         # A piece stays in the CPU's cache, and reuses the last one's memory.
         recorded = torch.compiler.is_compiling() or is_transformed(rows)

@@ -6,13 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..edges.keys import decode, encode
-from ..kernels.pairs import Addends, Marks, Pairs, Rows, offsets
+from ..edges.keys import decode, encode, place_in_run
+from ..kernels.pairs import Addends, Marks, Pairs, Rows, offsets, pointers
 from ..kernels.torch_backend.tiles import tiles
 from ..pairs.bands import bands
 from .backend import call_kernel, check_runs, run_kernel
 from .distributed import check_same_problem, sum_over_ranks
-from .groups import place_in_run
 
 #: The pairs that one call of a kernel may hand back, which bounds its memory.
 ROOM = 1 << 20
@@ -55,6 +54,31 @@ class Columns:
         return run_kernel(self.backend, self.right, 'scan', work)
 
 
+def locate(positions: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
+    """Returns where each column begins and ends among sorted positions."""
+    low = torch.searchsorted(positions, columns.contiguous())
+    found = positions[low.clamp(max=len(positions) - 1)] == columns
+    return low, low + found
+
+
+def restrict(rows: Rows, positions: Tensor | None) -> Rows:
+    """Returns ``rows`` in the columns at ``positions``, numbered from 0."""
+    if positions is None:
+        return rows
+    left, pairs, addends = rows
+    start, stop = (locate(positions, x)[0] for x in pairs[:2])
+    row, column = pairs.skipped()
+    low, high = locate(positions, column)
+    pairs = Pairs.skipping(start, stop, row[low < high], low[low < high])
+    if addends is not None:
+        row, column, value = addends.entries()
+        low, high = locate(positions, column)
+        kept = (low < high).nonzero()[:, 0]
+        ptr = pointers(row[kept], len(left))
+        addends = Addends(ptr[:-1], ptr[1:], low[kept], value[kept])
+    return Rows(left, pairs, addends)
+
+
 def runs(
     rows: Rows, sparse: Sparse | None, **options: Any
 ) -> Iterator[tuple[slice, Rows]]:
@@ -71,7 +95,8 @@ def runs(
 
 
 class Scan:
-    """Sweeps of the float64 logits ``left @ right.T`` over ``pairs``."""
+    """Sweeps of the float64 logits ``left @ right.T`` over ``pairs``. With
+    ``among``, ``right`` has only those sorted columns, numbered from 0."""
 
     def __init__(
         self,
@@ -81,14 +106,16 @@ class Scan:
         backend: str,
         progress: bool = False,
         sparse: Sparse | None = None,
+        among: Tensor | None = None,
     ) -> None:
         self.left, self.right, self.pairs = left, right, pairs
         self.m, self.progress = max(1, len(right)), progress
-        self.columns, self.sparse = Columns(right, backend), sparse
+        self.columns, self.sparse = Columns(right, backend, among), sparse
 
     def runs(self, **options: Any) -> Iterator[tuple[slice, Rows]]:
-        rows = Rows(self.left, self.pairs)
-        return runs(rows, self.sparse, progress=self.progress, **options)
+        whole = Rows(self.left, self.pairs), self.sparse
+        for part, rows in runs(*whole, progress=self.progress, **options):
+            yield part, restrict(rows, self.columns.positions)
 
     def _count(self, rows: Rows, threshold: Tensor | float) -> Tensor:
         marks = Marks.one_each(_each(rows, threshold))

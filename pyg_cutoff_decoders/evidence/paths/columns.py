@@ -7,20 +7,8 @@ import torch
 from torch import Tensor
 
 from ..base import exact_product
-from .arrays import (
-    BIPARTITE,
-    DIRECTED,
-    LANES,
-    REVERSE,
-    SOURCE_IN,
-    SOURCE_OUT,
-    SYMMETRIC,
-    TARGET_IN,
-    TARGET_OUT,
-    THREE,
-    TWO,
-    Weights,
-)
+from . import arrays as record
+from .arrays import BIPARTITE, DIRECTED, LANES, SYMMETRIC, Weights
 from .layout import PathGraph
 
 #: The arcs that a step of a path may follow: either, along it, or against it.
@@ -68,9 +56,9 @@ class Counts(NamedTuple):
     def of(gains: dict[Lane, float], more: dict[str, Terms]) -> 'Counts':
         """Returns a column for each lane, and then ``more``. A lane's gain is
         about one over the least sum that matters."""
-        fields = {1: itertools.count(TWO), 2: itertools.count(THREE)}
+        fields = [itertools.count(x) for x in (record.TWO, record.THREE)]
         columns = {
-            lane.name: {next(fields[len(lane.powers)]): gain}
+            lane.name: {next(fields[len(lane.powers) - 1]): gain}
             for lane, gain in gains.items()
         }
         return Counts(list(gains), columns | more)
@@ -87,8 +75,8 @@ def _ways(length: int) -> list[str]:
 
 
 _ENDS: dict[str, Terms] = {
-    'source_degree': {SOURCE_OUT: 1},
-    'target_degree': {TARGET_IN: 1},
+    'source_degree': {record.SOURCE_OUT: 1},
+    'target_degree': {record.TARGET_IN: 1},
 }
 COUNTS = {
     SYMMETRIC: Counts.of(
@@ -100,10 +88,10 @@ COUNTS = {
             Lane((1, 1)): 1000,
         },
         {
-            'large_resource_allocation': {TWO + 1: 2},
+            'large_resource_allocation': {record.TWO + 1: 2},
             **_ENDS,
-            'source_only_neighbors': {SOURCE_OUT: 1, TWO: -1},
-            'target_only_neighbors': {TARGET_IN: 1, TWO: -1},
+            'source_only_neighbors': {record.SOURCE_OUT: 1, record.TWO: -1},
+            'target_only_neighbors': {record.TARGET_IN: 1, record.TWO: -1},
         },
     ),
     DIRECTED: Counts.of(
@@ -112,9 +100,9 @@ COUNTS = {
         | {Lane((0.5, 0.5), ways): 100 for ways in _ways(3)},
         {
             **_ENDS,
-            'source_in_degree': {SOURCE_IN: 1},
-            'target_out_degree': {TARGET_OUT: 1},
-            'reverse_arc': {REVERSE: 1},
+            'source_in_degree': {record.SOURCE_IN: 1},
+            'target_out_degree': {record.TARGET_OUT: 1},
+            'reverse_arc': {record.REVERSE: 1},
         },
     ),
     BIPARTITE: Counts.of(

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ...decoders.stock import as_factor_decoder
 from ...edges.edge_set import EdgeSet, as_edge_set
+from ...inputs.checks import check_choice
 from ..base import Evidence
 from ..decoder import EvidenceDecoder
 from ..examples import Lists, shuffled
@@ -80,11 +81,7 @@ class PathDecoder(EvidenceDecoder):
         heuristic: str | None = None,
         backend: str = 'auto',
     ) -> None:
-        if heuristic not in (None, *HEURISTICS):
-            raise ValueError(
-                f"'heuristic' must be None or one of {HEURISTICS} (got "
-                f'{heuristic!r})'
-            )
+        check_choice(heuristic, 'heuristic', (None, *HEURISTICS))
         graph = as_edge_set(
             edge_index, 'edge_index', num_nodes, directed=directed
         )

@@ -66,9 +66,8 @@ class Paths(Evidence):
         counts = COUNTS[self.layout.kind]
         self.weights = lane_weights(self.layout.levels, counts.lanes)
         self.table = field, scale = counts.table()
-        self._terms = (
-            scale.new_zeros(len(field), FIELDS).scatter_add_(1, field, scale).T
-        )
+        terms = scale.new_zeros(len(field), FIELDS)
+        self._terms = terms.scatter_add_(1, field, scale).T
         #: How many columns are 0 for a pair that is not close.
         self.num_close = len(counts.columns) + 1
         self.names = self.names_for(self.layout.kind)
@@ -101,7 +100,7 @@ class Paths(Evidence):
         """Returns the popular nodes, and the ends of the likeliest walks. The
         third step leaves only from the likeliest ends of two."""
         # Their late places make the popular nodes fill up a short list.
-        popular = self.layout.popular(not query.reverse)[: count + 32]
+        popular = self.layout.popular[not query.reverse][: count + 32]
         popular = F.pad(popular, (count // 2, 0), value=-1)
         found = [popular.expand(len(query.node), -1)]
         links = adjacency(self.graph, query.reverse, undirected=True)
@@ -113,9 +112,8 @@ class Paths(Evidence):
             rows: Sparse, along: Sparse, power: float, k: int, skip: Sparse
         ) -> tuple[Tensor, Tensor]:
             degree = along.ptr[rows.column + 1] - along.ptr[rows.column]
-            rows = rows._replace(
-                value=rows.values / degree.clamp(min=1) ** power
-            )
+            chance = rows.values / degree.clamp(min=1) ** power
+            rows = rows._replace(value=chance)
             return rows.top_products(along, k, skip, _MOST_LINKS, self.backend)
 
         first = links.rows(query.node, _MOST_LINKS)
@@ -142,9 +140,8 @@ class Paths(Evidence):
     def split(self, head: Head) -> tuple[Tensor, PathHead]:
         """Returns the weights of the degrees, and the head of close pairs."""
         bias, linear, hidden, offset, out = head.to(torch.float64)
-        layer = torch.cat([linear[None], hidden.T])[
-            :, : self.num_close
-        ].clone()
+        layer = torch.cat([linear[None], hidden.T])
+        layer = layer[:, : self.num_close].clone()
         far = offset[0].relu() @ out
         layer[:, -1] += torch.cat([-far[None], offset[0]])
         degrees = linear[self.num_close :].clone()
@@ -180,9 +177,8 @@ class Paths(Evidence):
         index = query.pairs(nodes)
         args = index, self.weights, close, self.backend
         logits, joined = self.layout.listed(*args)
-        return (logits + self._by_degrees(index, joined, weight)).view_as(
-            nodes
-        )
+        logits += self._by_degrees(index, joined, weight)
+        return logits.view_as(nodes)
 
     def factors(self, head: Head) -> tuple[Tensor, Tensor]:
         return degree_factors(self.layout, self.split(head)[0])

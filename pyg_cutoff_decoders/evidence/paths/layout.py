@@ -1,7 +1,6 @@
 """A graph laid out for walking, and sums over its short paths."""
 
 import math
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -36,14 +35,12 @@ class PathGraph:
         """Returns the layout of ``graph``, which is built once. It keeps the
         graph's directions unless ``directed`` is off. No path has a node with
         more than ``max_degree`` neighbours, but degrees count all links."""
-        args = (
-            bool(directed and graph.directed and not graph.bipartite),
-            max_degree,
-        )
+        directed = bool(directed and graph.directed and not graph.bipartite)
+        args = directed, max_degree
         return graph.remember(('paths', *args), (), lambda: cls(graph, *args))
 
     def __init__(
-        self, graph: EdgeSet, directed: bool, max_degree: float = math.inf
+        self, graph: EdgeSet, directed: bool, max_degree: float
     ) -> None:
         self.shape = graph.shape
         self.kind = DIRECTED if directed else SYMMETRIC
@@ -100,10 +97,8 @@ class PathGraph:
         """Returns the links as ``[2, E]``. An undirected edge is listed both
         ways."""
         ptr, to, way = self.steps[:3]
-        both = torch.stack(
-            [torch.repeat_interleave(ptr.diff()), to - self.shift]
-        )
-        return both[:, way & 1 > 0]
+        source = torch.repeat_interleave(ptr.diff())
+        return torch.stack([source, to - self.shift])[:, way & 1 > 0]
 
     def degrees(self, ids: Tensor | slice, end: int) -> Tensor:
         """Returns the out- and in-degrees of sources (``end=0``) or of targets
@@ -111,19 +106,16 @@ class PathGraph:
         return self.steps.degree[end * self.shift :][: self.shape[end]][ids]
 
     @cached_property
-    def _popular(self) -> list[Tensor]:
+    def popular(self) -> list[Tensor]:
+        """Some sources with the most links, and some such targets."""
         sides = (self.degrees(slice(None), end)[:, end] for end in (0, 1))
         return [x.topk(min(len(x), 1024)).indices for x in sides]
-
-    def popular(self, end: int) -> Tensor:
-        """Returns some sources (``end=0``) or targets with the most links."""
-        return self._popular[end]
 
     def _run(self, backend: str, name: str, *args: Any) -> Any:
         args = self.steps, *args
         return call_kernel(backend, self.levels, __package__, name, *args)
 
-    def _by_start(self, index: Tensor, work: Callable[..., Any]) -> Any:
+    def _by_start(self, index: Tensor, *kernel: Any) -> Any:
         # Walks start at the end with more neighbours, which is expanded once
         # for all of its pairs. A pair then costs the degree of its other end.
         i, j, level = index[0], index[1] + self.shift, self.steps.level
@@ -134,16 +126,14 @@ class PathGraph:
             back = torch.zeros_like(back)
         ids = torch.arange(len(i), device=i.device)
         order = decode(sort_(encode(2 * start + back, ids, len(i))), len(i))[1]
-        found = work(*(x.index_select(0, order) for x in (start, end, back)))
+        pairs = (x.index_select(0, order) for x in (start, end, back))
+        found = self._run(*kernel, *pairs)
         return [torch.empty_like(x).index_copy_(0, order, x) for x in found]
 
     def records(self, index: Tensor, weights: Weights, backend: str) -> Tensor:
         """Returns the counts of each pair, as ``[E, FIELDS]``. See
         :mod:`.arrays`."""
-        args = backend, 'records', weights, self.kind
-        return self._by_start(
-            index, lambda *pairs: [self._run(*args, *pairs)]
-        )[0]
+        return self._by_start(index, backend, 'records', weights, self.kind)[0]
 
     def list_records(
         self, query: Query, nodes: Tensor, weights: Weights, backend: str
@@ -156,16 +146,15 @@ class PathGraph:
         start = own.repeat_interleave(nodes.size(1))
         end = nodes.flatten() + self.shift * (not query.reverse)
         back = torch.full_like(start, query.reverse, dtype=torch.bool)
-        return self._run(
-            backend, 'records', weights, self.kind, start, end, back
-        )
+        args = weights, self.kind, start, end, back
+        return self._run(backend, 'records', *args)[0]
 
     def listed(
         self, index: Tensor, weights: Weights, head: PathHead, backend: str
     ) -> tuple[Tensor, Tensor]:
         """Returns the head's logits of listed pairs, and which are joined."""
         args = backend, 'listed', weights, self.kind, head
-        return self._by_start(index, lambda *pairs: self._run(*args, *pairs))
+        return self._by_start(index, *args)
 
     def common(self, index: Tensor, weight: Tensor, backend: str) -> Tensor:
         """Sums a weight over the common neighbours of each pair. ``weight``
@@ -184,13 +173,10 @@ class PathGraph:
         """Scores the pairs that a path or a link joins, for as many of
         ``nodes`` as fit in memory. Those are targets if ``back``. Returns the
         offsets, the columns, the logits, and which pairs are links."""
-        first, size = (
-            (0, self.shape[0]) if back else (self.shift, self.shape[1])
-        )
-        starts, deep = (
-            nodes + back * self.shift,
-            bool(weights.node[0, :, 1].any()),
-        )
+        first = 0 if back else self.shift
+        size = self.shape[not back]
+        starts = nodes + back * self.shift
+        deep = bool(weights.node[0, :, 1].any())
         bound = torch.full_like(starts, size)
         if len(starts) > 1:
             bound = self._reach[deep][starts].clamp(max=size)

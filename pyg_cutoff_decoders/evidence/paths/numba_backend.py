@@ -276,10 +276,10 @@ def _run_listed(
 
 def records(
     steps: Steps, weights: Weights, kind: int, *pairs: Tensor
-) -> Tensor:
+) -> list[Tensor]:
     """See :func:`.torch_backend.records`."""
     head = PathHead.plain(steps.degree)
-    return _run_listed(steps, weights, kind, head, pairs, len(pairs[0]))[0]
+    return _run_listed(steps, weights, kind, head, pairs, len(pairs[0]))[:1]
 
 
 def listed(

@@ -18,20 +18,8 @@ from ...kernels.numba_backend.simd import (
     store,
     total,
 )
-from .arrays import (
-    CLOSE,
-    DIRECTED,
-    JOINED,
-    LANES,
-    REVERSE,
-    SOURCE_IN,
-    SOURCE_OUT,
-    SYMMETRIC,
-    TARGET_IN,
-    TARGET_OUT,
-    THREE,
-    TWO,
-)
+from . import arrays as record
+from .arrays import DIRECTED, LANES, SYMMETRIC
 
 BLOCK, _HALF = 32, 16
 _SUMS = 2 * LANES
@@ -59,12 +47,12 @@ def write_record(
     a, b = degree[i, 0] - joined, degree[j, 1] - joined
     if kind == SYMMETRIC:
         a, b = min(a, b), max(a, b)
-    block[SOURCE_OUT, p], block[TARGET_IN, p] = a, b
-    block[SOURCE_IN, p] = degree[i, 1]
-    block[TARGET_OUT, p] = degree[j, 0]
-    block[REVERSE, p], block[JOINED, p] = reverse, joined
+    block[record.SOURCE_OUT, p], block[record.TARGET_IN, p] = a, b
+    block[record.SOURCE_IN, p] = degree[i, 1]
+    block[record.TARGET_OUT, p] = degree[j, 0]
+    block[record.REVERSE, p], block[record.JOINED, p] = reverse, joined
     mass = total(load(sums, at, _SUMS, _SUMS))
-    block[CLOSE, p] = mass + reverse > 0
+    block[record.CLOSE, p] = mass + reverse > 0
 
 
 @inline
@@ -76,10 +64,10 @@ def apply_head(
     ``at`` on. ``x`` is scratch space for the columns."""
     field, scale, layer, out = head
     for p in range(count):
-        joined[at + p] = block[JOINED, p] > 0
+        joined[at + p] = block[record.JOINED, p] > 0
     if len(field) == 0:
         for p in range(count):
-            logits[at + p] = block[TWO, p] + block[THREE, p]
+            logits[at + p] = block[record.TWO, p] + block[record.THREE, p]
         return
     size, zero = len(field), splat(x, 0, _HALF)
     for f in range(size):
@@ -106,5 +94,5 @@ def apply_head(
             a, b = larger(a, zero), larger(b, zero)
             logit = fma(splat(x, out[2 * pair], _HALF), a, logit)
             logit = fma(splat(x, out[2 * pair + 1], _HALF), b, logit)
-        close = load(block, CLOSE * BLOCK + lane, _HALF, _HALF)
+        close = load(block, record.CLOSE * BLOCK + lane, _HALF, _HALF)
         store(logits, at + lane, count - lane, logit * close)

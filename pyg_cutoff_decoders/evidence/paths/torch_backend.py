@@ -7,35 +7,20 @@ import torch
 from torch import Tensor
 
 from ...kernels.pairs import expand, offsets
-from .arrays import (
-    CLOSE,
-    DIRECTED,
-    FIELDS,
-    JOINED,
-    LANES,
-    SYMMETRIC,
-    THREE,
-    TWO,
-    PathHead,
-    Steps,
-    Weights,
-)
-
-
-def features(records: Tensor, field: Tensor, scale: Tensor) -> Tensor:
-    return (records[:, field] * scale).sum(dim=2).log1p()
+from . import arrays as record
+from .arrays import DIRECTED, LANES, SYMMETRIC, PathHead, Steps, Weights
 
 
 def head_logits(records: Tensor, head: PathHead) -> Tensor:
     if len(head.field) == 0:
-        return records[:, TWO] + records[:, THREE]
-    x = features(records, head.field, head.scale)
+        return records[:, record.TWO] + records[:, record.THREE]
+    x = (records[:, head.field] * head.scale).sum(dim=2).log1p()
     # Not a matrix product, whose rounding would differ between equal rows.
     units = head.layer[:, -1].repeat(len(x), 1)
     for column, weight in zip(x.T, head.layer.T, strict=False):
         units += column[:, None] * weight
     logits = units[:, 0] + (units[:, 1:].relu() * head.out).sum(dim=1)
-    return logits * records[:, CLOSE]
+    return logits * records[:, record.CLOSE]
 
 
 def _turned(way: Tensor) -> Tensor:
@@ -111,11 +96,11 @@ def records(
     start: Tensor,
     end: Tensor,
     back: Tensor,
-) -> Tensor:
+) -> tuple[Tensor]:
     """Returns the ``[E, FIELDS]`` records of pairs that are sorted by
     ``start`` and ``back``. Where ``back`` is set, ``start`` is the target and
     ``end`` the source."""
-    out = steps.degree.new_empty(len(start), FIELDS)
+    out = steps.degree.new_empty(len(start), record.FIELDS)
     for turned in False, True:
         pairs = (back == turned).nonzero()[:, 0]
         starts, owner = start[pairs].unique(return_inverse=True)
@@ -123,7 +108,7 @@ def records(
             mine = (owner >= band.start) & (owner < band.stop)
             at = pairs[mine]
             out[at] = found[owner[mine] - band.start, end[at]]
-    return out
+    return (out,)
 
 
 def listed(
@@ -131,8 +116,8 @@ def listed(
     start: Tensor, end: Tensor, back: Tensor,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     """Returns the logits of :func:`records`, and which pairs are edges."""
-    found = records(steps, weights, kind, start, end, back)
-    return head_logits(found, head), found[:, JOINED] > 0
+    (found,) = records(steps, weights, kind, start, end, back)
+    return head_logits(found, head), found[:, record.JOINED] > 0
 
 
 def common(steps: Steps, weight: Tensor, i: Tensor, j: Tensor) -> Tensor:
@@ -143,7 +128,7 @@ def common(steps: Steps, weight: Tensor, i: Tensor, j: Tensor) -> Tensor:
     step = weight.new_ones(5, 4, LANES)
     step[:, 0] = 0
     weights, back = Weights.both_ways(node, step), torch.zeros_like(i).bool()
-    return records(steps, weights, SYMMETRIC, i, j, back)[:, TWO]
+    return records(steps, weights, SYMMETRIC, i, j, back)[0][:, record.TWO]
 
 
 def rows(
@@ -157,9 +142,9 @@ def rows(
     parts = []
     for _, found in _bands(steps, weights, kind, starts, back):
         found = found[:, slice(*columns)]
-        kept = found[..., CLOSE] + found[..., JOINED] > 0
+        kept = found[..., record.CLOSE] + found[..., record.JOINED] > 0
         mine = found[kept]
-        logits, joined = head_logits(mine, head), mine[:, JOINED] > 0
+        logits, joined = head_logits(mine, head), mine[:, record.JOINED] > 0
         parts.append((kept.sum(dim=1), kept.nonzero()[:, 1], logits, joined))
     counts, index, logits, joined = map(torch.cat, zip(*parts, strict=True))
     return offsets(counts), index, logits, joined

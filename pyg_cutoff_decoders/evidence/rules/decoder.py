@@ -66,9 +66,7 @@ class RuleDecoder(EvidenceDecoder):
     Args:
         edge_index (torch.Tensor or Data or HeteroData): The *training*
             triples, in any :doc:`form </conventions>`.
-        num_nodes (int or (int, int), optional): The number of nodes, or of
-            sources and of destinations in a bipartite graph. (default: what
-            the graph states, or its largest index plus one)
+        num_nodes, backend: See :class:`PathDecoder`.
         decoder (RelationalDecoder or callable, optional): The trained decoder,
             which may be any callable
             :obj:`(z, edge_index, edge_type) -> logits`. Without one, :obj:`z`
@@ -79,8 +77,6 @@ class RuleDecoder(EvidenceDecoder):
             of the graph or of :obj:`decoder`, or the largest type plus one)
         max_length (int, optional): The most steps in a rule, from 1 to 6.
             (default: as many as a budget of walks allows)
-        backend (str, optional): See :class:`FactorDecoder`.
-            (default: that of :obj:`decoder`)
     """
 
     #: The largest degree inside a path of each length from 2.
@@ -207,9 +203,7 @@ class RuleDecoder(EvidenceDecoder):
 
         Args:
             edge_index (torch.Tensor or Data or HeteroData): The triples.
-            num_nodes (int or (int, int), optional): The number of nodes.
-                (default: what the graph states, or else the old number, or
-                more if the indices need that)
+            num_nodes: See :meth:`PathDecoder.set_graph`.
             edge_type (torch.Tensor, optional): Their relations.
                 (default: those of the graph)
             recount (bool, optional): If set to :obj:`True`, adds this graph's

@@ -124,9 +124,8 @@ def _read_validation(reader: Reader, given: Any, graph: EdgeSet) -> EdgeSet:
         time=None,
     ).owned(name, _CPU)
     seen = Seen(graph, "'spectral_embedding'")
-    return admit(
-        split._replace(links=links), name, seen, LinkKind.of(graph, False)
-    ).links
+    kind = LinkKind.of(graph, False)
+    return admit(split._replace(links=links), name, seen, kind).links
 
 
 def _log_odds(

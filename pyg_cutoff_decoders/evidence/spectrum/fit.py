@@ -11,9 +11,9 @@ import torch
 import torch.nn.functional as F
 from scipy.sparse import coo_array
 from torch import Tensor
-from torch_geometric.nn import InnerProductDecoder
 
 from ...decoders.scores import Query
+from ...decoders.stock import InnerProduct
 from ...edges.edge_set import EdgeSet
 from ...functional.decoding import decode_edges
 from ..base import row_products
@@ -78,28 +78,24 @@ class Eigenpairs(NamedTuple):
         image = times(basis)
         if symmetric:
             values, turn = torch.linalg.eigh((basis.T @ image).double())
-            return Eigenpairs(
-                values.float(), [basis @ turn.float() * left], [left]
-            )
+            rows = basis @ turn.float() * left
+            return Eigenpairs(values.float(), [rows], [left])
         squares, turn = torch.linalg.eigh((image.T @ image).double())
         values = squares.clamp(min=0).sqrt().float()
         sources = F.normalize(image @ turn.float(), dim=0) * left
-        return Eigenpairs(
-            values, [sources, basis @ turn.float() * right], [left, right]
-        )
+        targets = basis @ turn.float() * right
+        return Eigenpairs(values, [sources, targets], [left, right])
 
     def kept(self, settings: Settings) -> Tensor:
         """Returns the share that is kept of each eigenpair."""
         squares = self.values.square()
-        return squares / (
-            squares + squares.quantile(settings.ridge).clamp(min=0.01)
-        )
+        ridge = squares.quantile(settings.ridge).clamp(min=0.01)
+        return squares / (squares + ridge)
 
     def weights(self, settings: Settings) -> Tensor:
         two_steps = settings.two_steps if len(self.rows) == 1 else 0
-        return (self.values + two_steps * self.values.abs()) * self.kept(
-            settings
-        )
+        values = self.values + two_steps * self.values.abs()
+        return values * self.kept(settings)
 
     def vectors(
         self, settings: Settings, end: int, nodes: Tensor | slice = slice(None)
@@ -107,11 +103,8 @@ class Eigenpairs(NamedTuple):
         """Returns the rows of some sources (``end=0``) or destinations. A
         pair's score is their product under the :meth:`weights`."""
         rows = self.rows[-end][nodes]
-        own = (
-            rows.square()
-            @ self.kept(settings)[:, None]
-            / self.scales[-end][nodes].square()
-        )
+        own = rows.square() @ self.kept(settings)[:, None]
+        own /= self.scales[-end][nodes].square()
         return rows * (1 - own).clamp(min=0.05).rsqrt()
 
     def factors(self, settings: Settings) -> tuple[Tensor, Tensor]:
@@ -130,12 +123,8 @@ def _refitted(
     """Returns the eigenpairs of the graph plus the links that ``pairs`` find
     likely, each with a weight up to 1."""
     factors = pairs.factors(settings)
-    index = decode_edges(
-        InnerProductDecoder(),
-        factors,
-        logit_threshold=_UNLIKELY,
-        backend=backend,
-    )
+    plain = InnerProduct(backend=backend)
+    index = decode_edges(plain, factors, logit_threshold=_UNLIKELY)
     if not graph.bipartite:
         index = index[:, index[0] != index[1]]
     scores = row_products(*factors, index, backend)
@@ -209,9 +198,8 @@ class HeldRows(NamedTuple):
         sources = links.ptr.diff().nonzero()[:, 0]
         order = torch.randperm(len(sources), generator=generator, device='cpu')
         query = Query(sources[order[: max(64, _JUDGED // graph.shape[1])]])
-        is_link = torch.from_numpy(
-            links.rows(query.node).scipy().toarray() > 0
-        )
+        rows = links.rows(query.node).scipy().toarray()
+        is_link = torch.from_numpy(rows > 0)
         return HeldRows(query, is_link, known_in(graph)(query, None) | is_link)
 
     def places(self, rows: Tensor) -> Tensor:
