@@ -139,6 +139,7 @@ def test_kinds_of_column(column, same):
         (lambda x: x.assign(c=['1', '2', '?'] * 20), r"as text.*'\?'"),
         (lambda x: x.assign(c=['01/02/2024'] * 60), 'as text.*to_datetime'),
         (lambda x: x.assign(c=['a', 'a '] * 30), "'c'.*print alike"),
+        (lambda x: x.assign(c=['a', 'A.'] * 30), "'c'.*both 'A.' and 'a'"),
         (lambda x: x.assign(c=[[1]] * 60), "mixed values in the column 'c'"),
         (lambda x: x.assign(age=np.inf), "finite.*'age', row 'u00'"),
         (lambda x: x.reset_index(drop=True), 'row numbers.*set_index'),
@@ -166,6 +167,8 @@ def test_row_numbers_are_not_taken_for_integer_labels():
         (lambda x: x.assign(since=3), "'since'.*must hold dates"),
         (lambda x: x.assign(age='old'), "'age'.*must hold numbers.*'old'"),
         (lambda x: x.assign(colour='red '), "'colour'.*print alike"),
+        (lambda x: x.assign(colour='Red'), "both 'red' and 'Red'"),
+        (lambda x: x.assign(age=['1', '?']), r"such as '\?'"),
         (lambda x: x.drop(columns='age'), "the 5 columns.*'age'"),
     ],
 )

@@ -107,6 +107,9 @@ def test_empty_rows_leave_integers_whole():
         (lambda: read(['Ann', ' Ann '], ['x', 'y']), 'print alike'),
         (lambda: read(['Zo\xeb'], ['Zoe\u0308']), 'print alike'),
         (lambda: read(['a'], ['x'], like=read(['a '], ['x'])), 'print alike'),
+        (lambda: read(["O'Neil", 'O\u2019Neil'], [1, 2]), 'print alike'),
+        (lambda: read(['a b', 'a\xa0b'], [1, 2]), 'print alike'),
+        (lambda: read([1, 2], [3, 4], w=['3', '#N/A']), "got '#N/A'"),
         (lambda: read([1, '1'], [2, 3], bipartite=True), 'print alike'),
         (lambda: read([1, None], [2, 3]), "'a' has no value in row 1"),
         (lambda: read([2.0**60, 1], [2, 3]), 'too large'),
@@ -143,6 +146,11 @@ def test_empty_rows_leave_integers_whole():
 def test_bad_tables(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_labels_that_were_taken_do_not_bar_new_ones():
+    like = EdgeSet(nx.DiGraph([('a', 'a '), (1, '2')]))
+    assert read(['a'], ['b'], like=like).labels[-1] == 'b'
 
 
 def test_shared_labels_that_are_not_all_digits_are_one_kind():

@@ -2,7 +2,6 @@
 
 import datetime
 import json
-import re
 import unicodedata
 from collections.abc import Hashable, Iterable, Sequence
 from decimal import Decimal
@@ -15,10 +14,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..inputs.indices import NUMERAL
+
 #: The labels of one side's nodes. A range stands for the nodes' own indices.
 Names = Sequence[Any]
-# Text that a reader of CSV files would turn into a number.
-_NUMERAL = re.compile(r'\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*')
+# What a word processor puts in place of a quote or a space.
+_TYPESET = str.maketrans('\u2018\u2019\u201c\u201d\xa0', '\'\'"" ')
 
 
 class Labels(list):
@@ -38,8 +39,11 @@ class Labels(list):
 
 
 def _tidy(text: str) -> str:
-    """Returns ``text`` without outer spaces, and with its accents composed."""
-    return unicodedata.normalize('NFC', text.strip())
+    """Returns ``text`` without outer spaces, with its accents composed, and
+    with plain quotes and spaces."""
+    if text.isascii():
+        return text.strip()
+    return unicodedata.normalize('NFC', text.strip()).translate(_TYPESET)
 
 
 def plain(label: Any) -> Any:
@@ -135,8 +139,8 @@ def nearest(names: Names, label: Any) -> str:
     """Returns the end of a message, with what a misspelt label may mean."""
     text = str(label).casefold().strip()
     texts = {str(x).casefold(): x for x in names[:200_000]}
-    if _NUMERAL.fullmatch(text):  # A number with like digits is no guess.
-        numerals = filter(_NUMERAL.fullmatch, texts)
+    if NUMERAL.fullmatch(text):  # A number with like digits is no guess.
+        numerals = filter(NUMERAL.fullmatch, texts)
         close = [x for x in numerals if _value(x) == _value(text)][:3]
     elif not isinstance(label, str):
         close = [text] if text in texts else []
@@ -159,7 +163,7 @@ def _mixed_codes(labels: Labels) -> tuple[Any, str] | None:
     Where it can, it picks two that are equal."""
     if str not in labels.types or labels.types.isdisjoint([int, float]):
         return None
-    texts = [x for x in labels if type(x) is str and _NUMERAL.fullmatch(x)]
+    texts = [x for x in labels if type(x) is str and NUMERAL.fullmatch(x)]
     for text in texts:
         if (at := labels.positions.get(_value(text))) is not None:
             return labels[at], text
@@ -178,18 +182,21 @@ def refuse_mixed_codes(labels: Labels, name: str) -> None:
         )
 
 
-def refuse_lookalikes(labels: Labels, name: str) -> None:
+def refuse_lookalikes(labels: Labels, name: str, old: int = 0) -> None:
     """Raises for two labels that print alike, such as 1 and '1', or 'Ann'
-    and 'Ann '. They may or may not mean one node."""
+    and 'Ann '. They may or may not mean one node. The first ``old`` labels
+    are known to be distinct."""
     spellings: dict[str, str] = {}
     for text in labels.untidy:
         tidy = _tidy(text)
         other = tidy if tidy in labels.positions else text
-        if (other := spellings.setdefault(tidy, other)) != text:
+        other = spellings.setdefault(tidy, other)
+        is_new = max(labels.positions[x] for x in (other, text)) >= old
+        if other != text and is_new:
             raise ValueError(
                 f'{name} has both {other!a} and {text!a} as labels, which '
                 f'print alike; spell them one way, as with '
-                f"""'.str.strip().str.normalize("NFC")'"""
+                f"""'.str.strip().str.normalize("NFKC")' and plain quotes"""
             )
     if len(labels.types) > 1:
         seen: dict[str, Any] = {}
@@ -221,7 +228,7 @@ def extend(names: Names, wanted: Names, name: str) -> tuple[Names, Tensor]:
     joined.untidy = old.untidy + new.untidy
     joined.positions = old.positions.copy()
     joined.positions.update((x, size + k) for x, k in new.positions.items())
-    refuse_lookalikes(joined, name)
+    refuse_lookalikes(joined, name, size)
     if _mixed_codes(old) is None:  # Those of a NetworkX graph may be mixed.
         refuse_mixed_codes(joined, name)
     return joined, found

@@ -1,6 +1,7 @@
 """Vectors with an entry for each node or edge, as people hold them."""
 
 import math
+import re
 from numbers import Real
 from typing import Any
 
@@ -14,6 +15,8 @@ from .devices import has_float64
 
 #: Ids beyond this are labels, such as database keys, and not row numbers.
 MAX_NODES = 10**8
+#: Text that a reader of CSV files would turn into a number.
+NUMERAL = re.compile(r'\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*')
 
 # What turns values into numbers or datetimes, by the name of their type.
 _CONVERSIONS = {
@@ -100,6 +103,14 @@ def read_types(
     return edge_type
 
 
+def least_numeric(values: Any) -> Any:
+    """Returns the entry to blame if ``values`` are no numbers. One bad cell
+    makes text of a whole column, so text that spells a number comes last."""
+    listed = np.asarray(values, dtype=object).flat
+    odd = [x for x in listed if not isinstance(x, Real)] or [values]
+    return min(odd, key=lambda x: NUMERAL.fullmatch(str(x)) is not None)
+
+
 def read_numbers(values: Any, name: str, count: int) -> Tensor:
     """Returns a number for each of ``count`` edges. Those that came in no
     tensor have 64 bits."""
@@ -108,8 +119,7 @@ def read_numbers(values: Any, name: str, count: int) -> Tensor:
         if array.dtype.kind == 'O':  # Such as 'Int64' before pandas 2.2.
             array = np.array(array.tolist())
         if array.dtype.kind not in 'biuf':
-            listed = np.asarray(values, dtype=object).flat
-            odd = next((x for x in listed if not isinstance(x, Real)), values)
+            odd = least_numeric(values)
             cure = _CONVERSIONS.get(type(odd).__name__, "'float'")
             raise TypeError(
                 f"'{name}' must hold numbers of 64 bits, with none missing "

@@ -1,14 +1,16 @@
 """The columns of a table of attributes, turned into numbers."""
 
 import re
+import unicodedata
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csc_array, csr_array, hstack
 
-from ...edges.labels import Labels, extend
+from ...edges.labels import Labels, Names, extend
 from ...edges.table import factorize
 from ...inputs.dates import read_dates
+from ...inputs.indices import least_numeric
 
 #: How one column is encoded, as ``[kind, value]``. The value lists the
 #: categories, or else is the number that stands in for a missing entry.
@@ -50,6 +52,7 @@ def _fit_code(column: Any, name: str) -> Code:
     if kind == 'text':
         values = factorize(column[_is_stated(column)])[0]
         _refuse_other_text(values, column, name)
+        _refuse_respellings(values, 0, column, name)
         return ['categories', list(values)]
     numbers = _numbers(column, kind, name)
     stated = numbers[~np.isnan(numbers)]
@@ -133,6 +136,24 @@ def _refuse_other_text(values: Labels, column: Any, name: str) -> None:
         )
 
 
+def _refuse_respellings(
+    values: Names, first: int, column: Any, name: str
+) -> None:
+    """Raises if one of the ``values`` from ``first`` on may be an earlier one,
+    as typed by another hand."""
+    seen: dict[str, Any] = {}
+    for k, value in enumerate(values):
+        words = unicodedata.normalize('NFKC', str(value)).casefold().split()
+        other = seen.setdefault(' '.join(words).rstrip('.'), value)
+        if k >= first and other != value:
+            cure = """, or pass '.astype("category")' to keep both"""
+            raise ValueError(
+                f"The column {column.name!r} of '{name}' has both {other!a} "
+                f'and {value!a} as categories; spell them one way'
+                f'{"" if first else cure}'
+            )
+
+
 def _numbers(column: Any, kind: str, name: str) -> np.ndarray:
     """Returns a column as floats, with NaN where an entry is missing. Dates
     and durations are in days."""
@@ -154,8 +175,8 @@ def _numbers(column: Any, kind: str, name: str) -> np.ndarray:
     if (found := _kind(stated)) != kind:
         raise TypeError(
             f"The column {column.name!r} of '{name}' must hold {kind}, as in "
-            f'the fit (got {found}, such as {stated.tolist()[0]!r}); convert '
-            f"it, as with 'pandas.to_numeric' or 'pandas.to_datetime'"
+            f'the fit (got {found}, such as {least_numeric(stated)!r}); '
+            f"convert it, as with 'pandas.to_numeric' or 'pandas.to_datetime'"
         )
     if kind == 'dates':
         title = f'{name}["{column.name}"]'
@@ -178,7 +199,10 @@ def _one_hot(column: Any, categories: Labels, name: str) -> csc_array:
         pandas.Series(entries, None, object, column.name)
     )
     where = f"With the fit's, the column {column.name!r} of '{name}'"
-    index = extend(categories, values, where)[1][owner].numpy()
+    known_and_new, place = extend(categories, values, where)
+    if len(known_and_new) > len(categories):
+        _refuse_respellings(known_and_new, len(categories), column, name)
+    index = place[owner].numpy()
     is_known = index < len(categories)
     ones = np.ones(is_known.sum()), (row[is_known], index[is_known])
     return csc_array(ones, (len(column), len(categories)))
