@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 import torch
 from fitting import fit
+from torch_geometric.data import HeteroData
 
 from pyg_cutoff_decoders import EdgeSet, LinkPredictor
 from pyg_cutoff_decoders.evidence.neighbours.scaling import FeatureMap
@@ -189,3 +190,32 @@ def test_empty_rows_are_skipped():
     text = io.StringIO('id,age\n1,30\n,\n2,50\n')
     rows = rows_of(pd.read_csv(text, index_col='id'), [1, 2])
     assert rows.nodes.equal(torch.arange(2)) and len(rows.values) == 2
+
+
+def test_a_category_is_erased_with_its_last_node():
+    table = attributes().assign(
+        town=['Ambridge', *['Bree', 'Cranford'] * 30][:60]
+    )
+    predictor = fit(links(), (table, None), **ENDS)
+    predictor.remove(sources=['u00', 'u01'])
+    file = io.BytesIO()
+    predictor.save(file)
+    assert b'Ambridge' not in file.getvalue() and b'Bree' in file.getvalue()
+    loaded = LinkPredictor.load(io.BytesIO(file.getvalue()))
+    loaded.add(links()[:0], (table[:2], None))
+    assert all(item % 3 == 1 for item, _ in loaded.suggest('u01', 3))
+
+
+def test_the_types_of_a_hetero_data_have_tables_of_their_own():
+    data = HeteroData()
+    pairs = [np.arange(60).repeat(4), links().item]
+    data['user', 'buys', 'item'].edge_index = torch.tensor(np.array(pairs))
+    data['user', 'knows', 'user'].edge_index = torch.tensor([[0, 1], [3, 4]])
+    table = attributes().set_axis(range(60)).rename_axis('user')
+    with pytest.raises(KeyError, match='got 60'):
+        fit(data, {'user': table.rename(index={0: 60})})
+    predictor = fit(data, {'user': table[5:]})
+    assert 'features' in predictor.chosen
+    before = predictor.suggest(('user', 2), relation='buys')
+    predictor.add(data, {'user': table[2:4]})
+    assert predictor.suggest(('user', 2), relation='buys') != before

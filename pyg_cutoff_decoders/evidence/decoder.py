@@ -441,7 +441,8 @@ class EvidenceDecoder(FactorDecoder):
         self.hold(graph)
 
     def __deepcopy__(self: Self, memo: dict[int, Any]) -> Self:
-        twin = memo[id(self)] = object.__new__(type(self))
+        twin: Any = object.__new__(type(self))
+        memo[id(self)] = twin
         memo[id(self.evidence)] = self.evidence  # It never changes.
         vars(twin).update(copy.deepcopy(super().__getstate__(), memo))
         return twin

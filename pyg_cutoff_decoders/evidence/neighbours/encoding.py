@@ -86,6 +86,20 @@ def encode(table: Any, codes: list[Code], name: str) -> Any:
     return csr_array(hstack([*map(csc_array, blocks)]))
 
 
+def without_names(codes: list[Code], columns: set[int]) -> list[Code]:
+    """Returns ``codes`` with a stand-in for each category that has one of
+    these ``columns`` of the matrix."""
+    first = sum(kind != 'categories' for kind, _ in codes)
+    found = []
+    for kind, value in codes:
+        if kind == 'categories':
+            places = enumerate(value, first)
+            value = [f'\0{k}' if k in columns else x for k, x in places]
+            first += len(value)
+        found.append([kind, value])
+    return found
+
+
 def _kind(column: Any) -> str:
     from pandas.api.types import infer_dtype
 

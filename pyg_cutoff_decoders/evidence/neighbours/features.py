@@ -114,7 +114,10 @@ class Side(NamedTuple):
         alike, nodes = self.alike.edited(edit, end)
         found = _most_alike(rows, nodes, walks, backend)
         alike = alike.renewed(len(order), nodes, found)
-        return self._replace(rows=rows, alike=alike)
+        uses = rows.column.bincount(minlength=rows.width)
+        first_count = rows.width - len(self.scaling.counted)
+        scaling = self.scaling.forgetting(uses[first_count:] == 0)
+        return self._replace(scaling=scaling, rows=rows, alike=alike)
 
 
 def _unit_rows(scaling: FeatureMap | TypedMap, given: Any) -> csr_array:

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array, hstack
 from torch import Tensor
 
 from ...edges.containers import is_table
-from .encoding import Code, encode, fit_codes
+from .encoding import Code, encode, fit_codes, without_names
 
 #: A dense NumPy array or a SciPy ``csr_array``.
 Matrix = Any
@@ -106,6 +106,14 @@ class FeatureMap(NamedTuple):
         others = len(self.measured) + (counts == 0)
         return np.arange(others + counts) < others
 
+    def forgetting(self, is_unused: Tensor) -> 'FeatureMap':
+        """Returns the map without the names of the categories that no node is
+        in any more. ``is_unused`` has an entry for each counted column."""
+        if self.codes is None:
+            return self
+        columns = {*self.counted[is_unused].tolist()}
+        return self._replace(codes=without_names(self.codes, columns))
+
     def _matrix(self, rows: FeatureRows) -> Matrix:
         """Returns the rows as numbers, in the columns of the fit."""
         values = rows.values
@@ -172,6 +180,11 @@ class TypedMap(NamedTuple):
     @property
     def counted(self) -> Tensor:
         return torch.cat([x.counted for x in self.maps.values()])
+
+    def forgetting(self, is_unused: Tensor) -> 'TypedMap':
+        parts = is_unused.split([len(x.counted) for x in self.maps.values()])
+        pairs = zip(self.maps.items(), parts, strict=True)
+        return TypedMap({k: x.forgetting(part) for (k, x), part in pairs})
 
     def apply(self, rows: FeatureRows | TypedRows) -> csr_array:
         """Returns all types' scaled measurements, and then their counts."""
