@@ -14,7 +14,7 @@ from .data import gowalla
 from .tables import table
 
 CALLS = {
-    'suggest': '`suggest`',
+    'suggest': '`suggest`, which finds {recall:.1%} of the full top tens',
     'blocking': '`suggest`, without the 1,000 most popular places',
     'suggest_all': '`suggest_all`, for each user',
     'explain': '`explain`',
@@ -64,6 +64,16 @@ def measure(predictor, visits):
     return {name: statistics.median(x) for name, x in times.items()}
 
 
+def recall(predictor):
+    """Returns the share of the top tens among all places that the near lists
+    have too, for 100 users."""
+    users = predictor.labels[0]
+    users = users[:: len(users) // 100][:100]
+    near = predictor.suggest_all(10, sources=users)
+    full = predictor.suggest_all(101, sources=users).query('rank <= 10')
+    return len(near.merge(full, on=['user', 'place'])) / len(full)
+
+
 def calls(root):
     *parts, _ = gowalla(root)
     index = torch.cat(parts, dim=1).numpy()
@@ -71,7 +81,7 @@ def calls(root):
     predictor = fit_links(
         visits, source='user', target='place', bipartite=True
     )
-    return measure(predictor, visits)
+    return {'recall': recall(predictor)} | measure(predictor, visits)
 
 
 @table('speed')
@@ -79,4 +89,4 @@ def serving(run):
     [found] = run(calls)
     yield "On Gowalla's million links", 'Milliseconds'
     for name, title in CALLS.items():
-        yield title, f'{1e3 * found[name]:.3g}'
+        yield title.format(**found), f'{1e3 * found[name]:.3g}'

@@ -120,15 +120,15 @@ class Served(NamedTuple):
     state: State
     names: tuple[Names, Names]
     #: The state's index of each of the request's nodes, if those differ.
-    index: Tensor | None
+    places: Tensor | None
 
     def placed(self, nodes: Tensor) -> Tensor:
         """Returns the state's indices for those of the request."""
-        return nodes if self.index is None else self.index[nodes]
+        return nodes if self.places is None else self.places[nodes]
 
     def named(self, nodes: Tensor) -> Tensor:
         """Reverses :meth:`placed`."""
-        return nodes if self.index is None else self.index.argsort()[nodes]
+        return nodes if self.places is None else self.places.argsort()[nodes]
 
     def edges(self, index: Tensor, edge_type: Tensor | None = None) -> EdgeSet:
         """Returns some of the request's pairs as a graph of the state."""
