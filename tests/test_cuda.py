@@ -336,7 +336,14 @@ def served(predictor, p, **relation):
     explanation = predictor.explain(0, 1, **relation)
     assert isinstance(explanation, package.Explanation)
     yield explanation.logit
+    options = {'exclude': [3], 'unknown': 'new', **relation}
+    yield predictor.suggest(999, 2, **options)
+    pairs = predictor.suggest_all(2, candidates=graph, **options)
+    yield pairs['logit'].tolist()
+    if relation:
+        yield predictor.suggest_relations(0, 1)
     yield predictor.add(graph).score(graph)
+    yield predictor.remove(graph, targets=[4]).score(graph)
     yield predictor.top_links(p.nodes, 1, edge_type=relation.get('relation'))
 
 

@@ -18,7 +18,7 @@ import pandas as pd
 import pytest
 import torch
 from fitting import fit
-from torch_geometric.data import HeteroData
+from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.nn import InnerProductDecoder
 
 import pyg_cutoff_decoders
@@ -124,6 +124,11 @@ def with_nodes(predictor, sources=(), targets=()):
     if predictor._state.relations:
         graph = graph.replace(edge_type=graph.edge_index[0])
     return copy.copy(predictor).add(graph)
+
+
+def evidence_of(predictor, kind):
+    evidence = predictor._state.model.scorer.evidence
+    return next(x for x in evidence if x.kind == kind)
 
 
 def saved(predictor):
@@ -321,6 +326,21 @@ def test_a_block_list_does_not_use_up_the_near_nodes(source, count):
     assert tied.min() <= ranks <= tied.max() or tied.max() == 100
 
 
+def test_popular_nodes_of_another_type_do_not_use_up_a_list():
+    rng = np.random.default_rng(0)
+    data = HeteroData()
+    data['user'].num_nodes = 1100
+    data['film'].num_nodes = 600
+    friends = torch.tensor(rng.integers(1099, size=(2, 6000)))
+    data['user', 'knows', 'user'].edge_index = friends
+    data['user', 'likes', 'film'].edge_index = torch.arange(50).expand(2, -1)
+    found = fit(data, time_limit=0).suggest(
+        ('user', 1099), 100, relation='likes'
+    )
+    assert len(dict(found)) == 100
+    assert {('film', k) for k in range(50)} <= dict(found).keys()
+
+
 @pytest.mark.parametrize('few', [0, 10**6])
 def test_a_block_list_in_the_scan(few, monkeypatch):
     monkeypatch.setattr(model, '_FEW_BLOCKED', few)
@@ -456,11 +476,7 @@ def test_the_features_of_a_removed_node_are_not_saved():
     before = all_scores(predictor, 'features')
     x = features(['ann'], 5)
     predictor.add(triple('ann', None, name(0))[ENDS], (x, None))
-    [evidence] = (
-        x
-        for x in predictor._state.model.scorer.evidence
-        if x.kind == 'features'
-    )
+    evidence = evidence_of(predictor, 'features')
     row = evidence.sides[0].rows.rows(torch.tensor([30])).value
     assert row.numpy().tobytes() in saved(predictor)
     content = saved(predictor.remove(sources=['ann']))
@@ -468,6 +484,28 @@ def test_the_features_of_a_removed_node_are_not_saved():
     torch.testing.assert_close(
         all_scores(predictor, 'features'), before, atol=1e-4, rtol=0
     )
+
+
+def test_validation_links_can_be_removed():
+    train, val = EdgeSet(
+        nx.relabel_nodes(nx.karate_club_graph(), name)
+    ).split()
+    predictor = fit(train, val_edge_index=val)
+    row = val.to_frame()[:1][ENDS]
+    source, target = row.iloc[0]
+    assert target not in dict(predictor.suggest(source, 99))
+    assert target in dict(predictor.remove(row).suggest(source, 99))
+
+
+def test_a_labelled_batch_loses_a_node():
+    path = Data(edge_index=torch.tensor([[0, 1], [1, 0]]), num_nodes=4)
+    decoder = PathDecoder(
+        Batch.from_data_list([path] * 2), heuristic='jaccard'
+    )
+    predictor = LinkPredictor(decoder, None, labels=[*'abcdefgh'])
+    predictor.remove(sources=['b'])
+    assert dict(predictor.suggest('a')).keys() == {'c', 'd'}
+    assert dict(predictor.suggest('e')).keys() == {'g', 'h'}
 
 
 @pytest.mark.parametrize('fitting', [False, True])
