@@ -32,7 +32,7 @@ from pyg_cutoff_decoders import (
 from pyg_cutoff_decoders.decoders.scores import Query
 from pyg_cutoff_decoders.predictor import model
 
-DATA = Path(__file__).parent / 'data'
+RELEASE = Path(__file__).parent / 'data' / '0.3.0'
 TYPED = {'relation': 'relation'}
 EVENTS = {'time': 'time', 'weight': 'weight', 'repeats': True}
 KINDS = {
@@ -524,6 +524,7 @@ def test_a_bare_index_stays_but_is_in_no_list(fitting):
         predictor.top_links(None, 33)[1], torch.tensor(5)
     ).any()
     assert len(predictor.suggest(5, 99)) == 32
+    assert predictor.evaluate([[20, 20], [5, 3]]).skipped['unseen'] == 1
     predictor.add([[1], [5]])
     assert {*predictor.suggest_all(99).target} == {*range(34)} - {7}
 
@@ -568,11 +569,11 @@ def test_rows_of_z_move_with_their_labels():
 
 
 @pytest.mark.parametrize(
-    'path', sorted((DATA / '0.3.0').glob('*.pt')), ids=lambda x: x.stem
+    'path',
+    sorted({*RELEASE.glob('*.pt')} - {RELEASE / 'answers.pt'}),
+    ids=lambda x: x.stem,
 )
-def test_a_stored_predictor_loses_a_node(path):
-    if path.stem == 'answers':
-        pytest.skip('This is no predictor')
+def test_a_stored_predictor_loses_and_gains_a_node(path):
     predictor = LinkPredictor.load(path)
     relations = predictor._state.relations
     options = {'relation': relations[0]} if relations else {}
@@ -581,6 +582,8 @@ def test_a_stored_predictor_loses_a_node(path):
     predictor = pickle.loads(pickle.dumps(predictor.remove(targets=[gone])))
     found = dict(predictor.suggest(source, 999, **options))
     assert found and gone not in found
+    new = 10**4 if isinstance(source, (int, np.integer)) else 'ann'
+    assert predictor.suggest(new, unknown='new', **options)
 
 
 @every_kind

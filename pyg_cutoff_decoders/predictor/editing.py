@@ -126,7 +126,8 @@ def with_new_nodes(state: State, names: Sequence[Names]) -> tuple[State, Any]:
             stated_size=size, labels=labels, node_types=None
         )
         grown, links, index = with_room_for(state, links)
-        return adding(grown, links, [None, None]), index
+        features = [None] * (2 if old.bipartite else 1)
+        return adding(grown, links, features), index
 
     key = *size, *kinds
     kept = vars(state).get('_with_new_nodes')

@@ -8,6 +8,7 @@ from torch import Tensor
 from ..edges.containers import is_table
 from ..edges.edge_set import EdgeSet
 from ..edges.held_out import admit
+from ..edges.keys import contains
 from ..edges.labels import find, listed
 from ..edges.negatives import NAME, are_lists
 from ..edges.splits import Reader
@@ -27,6 +28,8 @@ def _is_unseen(state: State, links: EdgeSet) -> Tensor:
     i, j = links.edge_index
     n, m = state.graph.shape
     unseen = (i >= n) | (j >= m)
+    for removed, nodes in zip(state.removed, (i, j), strict=False):
+        unseen |= contains(removed, nodes)
     if links.edge_type is not None and state.relations is not None:
         unseen |= links.edge_type >= len(state.relations)
     return unseen
