@@ -44,6 +44,7 @@ KINDS = {
     'timed': {'directed': False, 'time': 'time'},
     'repeats': {'directed': True, 'repeats': True},
     'events': {'bipartite': True, **EVENTS},
+    'log': {'bipartite': True, **TYPED, **EVENTS},
 }
 ENDS = ['source', 'target']
 every_kind = pytest.mark.parametrize('kind', KINDS)
