@@ -549,6 +549,9 @@ def test_an_edge_that_is_listed_both_ways_goes_whole(decoder):
     edges = [(0, 1), (1, 2), (0, 3), (3, 4)]
     found = predictor([*edges, (2, 3)]).remove([[3], [2]]).suggest_all()
     assert found[ENDS].equals(predictor(edges).suggest_all()[ENDS])
+    found = predictor(edges).suggest_all(side='source')
+    scores = predictor(edges).score(found)
+    np.testing.assert_allclose(scores, found.logit, atol=1e-4)
 
 
 def distance(z, index):

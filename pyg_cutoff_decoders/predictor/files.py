@@ -51,7 +51,8 @@ def pack(state: State, for_pickle: bool = False) -> Content:
 
 def unpack(saved: Content, device: torch.device) -> State:
     """Reverses :func:`pack`."""
-    saved = {'horizon': None, 'removed': ()} | saved
+    defaults = {'horizon': None, 'removed': (), 'scores_from_asker': False}
+    saved = defaults | saved
     graph = unpack_graph(saved['graph'])
     scale = saved['scale'] and Scale(**saved['scale'])
     backend = backend_for(graph) if scale else 'auto'

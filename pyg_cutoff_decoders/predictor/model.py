@@ -13,6 +13,7 @@ from ..decoders.scores import Query
 from ..edges.edge_set import EdgeSet
 from ..edges.keys import contains, difference, encode, union
 from ..evidence.base import Evidence, Known, all_nodes
+from ..evidence.history.evidence import History
 from ..evidence.sampling import known_in
 from ..evidence.scorer import Scorer
 from ..evidence.sparse.matrix import adjacency
@@ -57,6 +58,9 @@ class Model(NamedTuple):
     symmetric: bool = False
     #: Whether it ranks only the candidates that its evidence finds near.
     ranks_near: bool = False
+    #: Whether the history scores an undirected pair from a destination that
+    #: asks for sources. Only a model from an old file does.
+    scores_from_asker: bool = False
 
     def map(self, change: Callable[[Evidence], Evidence]) -> 'Model':
         return self._replace(scorer=self.scorer.map(change))
@@ -83,6 +87,10 @@ class Model(NamedTuple):
                 src, dst, graph.batch, False, self.num_relations, [graph]
             )
             matrix = _ScorerMatrix(self.scorer, space, like.dtype, is_known)
+            evidence = self.scorer.evidence
+            has_history = any(isinstance(x, History) for x in evidence)
+            if has_history and not self.scores_from_asker:
+                matrix.from_sources = _FromSources(evidence, self.scorer.head)
         stated = [] if graph.directed is None else [graph]
         return Ranker(matrix, matrix.space.for_ranking(stated), [known])
 
@@ -221,6 +229,8 @@ class _ScorerMatrix(_Blocking, DenseMatrix):
     Those are the given ones, or else the near ones that are not known."""
 
     source: Scorer
+    #: What scores the lists of sources on an undirected graph, if it differs.
+    from_sources: Scorer | None = None
 
     def __init__(
         self,
@@ -318,11 +328,10 @@ class _ScorerMatrix(_Blocking, DenseMatrix):
         self, queries: Queries, pairs: Pairs, among: Tensor | None, k: int
     ) -> Iterator[tuple[slice, Tensor, Tensor]]:
         space = queries.space
-        scorer = self.source
-        has_history = any(x.kind == 'history' for x in scorer.evidence)
-        if has_history and space.is_reversed and space.undirected:
+        if self.from_sources and space.is_reversed and space.undirected:
+            scorer = self.from_sources
             self = copy.copy(self)
-            self.source = _FromSources(scorer.evidence, scorer.head)
+            self.source = scorer
         if not self._has_lists(queries, among) or (
             among is None and k > LONGEST
         ):

@@ -76,6 +76,7 @@ def from_version_2(saved: Content) -> Content:
         'num_relations': num_relations,
         'symmetric': symmetric,
         'ranks_near': False,
+        'scores_from_asker': True,
         'featureless': [],
     }
 
