@@ -23,8 +23,9 @@ from .stock import as_factor_decoder, has_factors
 # The pairs that a callable gets at once. Its hidden layers then stay small.
 _CHUNK = 1 << 14
 _CPU = torch.device('cpu')
-# The ranges of probabilities, of percentages and of log-probabilities.
-_SQUASHED = (0, 1), (0, 100), (-math.inf, 0)
+# The ranges of probabilities, of percentages, of log-probabilities, of a tanh
+# and of stars.
+_SQUASHED = (0, 1), (0, 100), (-math.inf, 0), (-1, 1), (0, 5)
 
 
 class Query(NamedTuple):
@@ -231,8 +232,9 @@ class CallableScores(Scores):
             self._has_fractions |= bool((scores != scores.round()).any())
             at_top = scores >= top * (1 - torch.finfo(scores.dtype).eps)
             near = query[at_top]
-            # A negated distance is rightly 0 between equal rows.
-            if top == 0 and len(near) > 1:
+            # A negated distance or a cosine is rightly at its top between
+            # equal rows.
+            if low < 0 and len(near) > 1:
                 near = near[~_have_equal_rows(self.z, index[:, at_top])]
             self._tied[low, top] |= len(near.unique()) < len(near)
         return scores.double()

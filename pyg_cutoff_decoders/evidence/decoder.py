@@ -467,7 +467,8 @@ class EvidenceDecoder(FactorDecoder):
         }
         graph = from_tensors(saved, self.graph) if saved else None
         self.prepare_to_load(graph, own)
-        state_dict.update({prefix + name: x for name, x in own.items()})
+        for name, x in own.items():
+            state_dict[prefix + name] = x
         super()._load_from_state_dict(state_dict, prefix, *args)
 
     def prepare_to_load(

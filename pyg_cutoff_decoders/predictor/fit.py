@@ -21,6 +21,7 @@ from ..functional.ranker import open_ranked_matrix
 from ..inputs.checks import check_count, check_number
 from .clock import run_within
 from .features import read_features, with_nodes_of
+from .period import read_period
 from .plan import make_plan
 from .predictor import LinkPredictor
 from .reading import (
@@ -52,6 +53,7 @@ def fit_links(
     directed: bool | None = None,
     bipartite: bool | None = None,
     repeats: bool = False,
+    horizon: Any = None,
     num_new_links: float | None = None,
     val_edge_index: Any = None,
     decoder: Any = None,
@@ -106,9 +108,16 @@ def fit_links(
         repeats (bool, optional): If set to :obj:`True`, links can happen
             again, so known pairs are suggested and judged too.
             (default: :obj:`False`)
-        num_new_links (int, optional): The sigmoid of a logit is the chance
-            that its pair is among the next so many links.
-            (default: a tenth of the graph's)
+        horizon (str, timedelta or float, optional): The period to predict, as
+            a duration such as :obj:`"30D"`, or as a number where the times are
+            numbers. The sigmoid of a logit is the chance of its link within
+            that period, and :attr:`~LinkPredictor.validation` is on the last
+            such period. (default: the time that the last tenth of the rows
+            took)
+        num_new_links (int, optional): In place of a :obj:`horizon`, the
+            sigmoid of a logit is the chance that its pair is among the next so
+            many distinct links. (default: without times, a tenth of the
+            graph's)
         val_edge_index (torch.Tensor or pandas.DataFrame, optional): Links
             outside the graph to validate on, or a split that is labelled with
             them. They choose settings and fit no weight, except that of the
@@ -137,6 +146,11 @@ def fit_links(
         raise TypeError(f"'repeats' must be True or False (got {repeats!r})")
     if num_new_links is not None:
         check_number(num_new_links, 'num_new_links', 1)
+        if horizon is not None:
+            raise ValueError(
+                "'horizon' and 'num_new_links' each say how far to look ahead "
+                '(got both); pass one of them'
+            )
     names = source, target, relation, weight, time
     columns = dict(zip(ROLES, names, strict=True))
     with fitting():
@@ -155,6 +169,7 @@ def fit_links(
                 "'graph' must have an edge between two nodes, to learn from "
                 '(got none)'
             )
+        period = read_period(whole, repeats, horizon, num_new_links)
         rows = read_features(x, whole, is_table(graph))
         sides = _scaled(rows)
         own = _read_decoder(decoder, z, val_edge_index, whole)
@@ -166,13 +181,16 @@ def fit_links(
 
         plan = make_plan(whole, count, any(sides), repeats, time_limit)
         generator = torch.Generator(CPU).manual_seed(seed)
-        training = Training(whole, plan, repeats, generator)
+        training = Training(whole, plan, period, repeats, generator)
         work = partial(training.run, sides, given, own)
         run_within(time_limit, progress, work)
-        scale = training.scale(float(num_new_links or count / 10))
+        scale = training.scale(count)
         model = training.model(training.scorer)
         bare = [end for end, side in enumerate(rows) if side is None]
-        state = State(whole, known, model, like, repeats, scale, None, bare)
+        state = State(
+            whole, known, model, like, repeats, scale, None, bare,
+            training.horizon,
+        )  # fmt: skip
         return LinkPredictor.of(state, training.name, training.validation)
 
 

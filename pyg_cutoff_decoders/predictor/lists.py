@@ -79,9 +79,10 @@ class Lister:
     def lists(self, links: EdgeSet, most: int) -> list[Lists]:
         """Returns about ``most`` lists, each with some of the ``links`` of one
         query. A few more have no link, as most queries will get none."""
-        ends = by_end(links.replace(time=None))[
-            : 2 if self.num_relations else 1
-        ]
+        # A history would walk from every source for a destination that asks.
+        walks = any(x.kind == 'history' for x in self.scorer.evidence)
+        both = self.num_relations and not walks
+        ends = by_end(links.replace(time=None))[: 2 if both else 1]
         found = []
         for query, answer in ends:
             grouped, answers, shared = _grouped(query, answer)

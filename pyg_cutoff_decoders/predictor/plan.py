@@ -102,7 +102,10 @@ def make_plan(
     listing = 2e-4 + walking + row + 3e-4 * is_typed + 1e-4 * features
     # Counting gets half of the budget. The whole graph and the choice of the
     # spectrum's settings each take one count.
-    folds = int(min(max(1, budget / 2 / counting - 2), _MOST_FOLDS))
+    timed = is_ordered(graph)
+    folds = int(
+        min(max(1, budget / 2 / counting - 2), _MOST_FOLDS * (1 + timed))
+    )
     most_lists = _MOST_TYPED_LISTS if is_typed else _MOST_LISTS
     lists = int(min(max(256, budget / 4 / listing), most_lists))
     most_steps = max(1000, min(lists, num_links) / 6)
@@ -124,7 +127,8 @@ def make_plan(
         steps=int(min(max(200, 40 * budget), most_steps)),
         # A dense graph lacks many true links, which the fit takes as
         # negatives. A free head would learn to tell them from the hidden ones.
-        decay=500 if is_dense else 5,
+        # The links of one period are alike, and say less about the next.
+        decay=500 if is_dense else 50 if timed else 5,
         reported=int(
             min(max(32, budget / 16 / (2 * listing + 2 * whole_row)), 1000)
         ),

@@ -10,7 +10,7 @@ from operator import methodcaller
 import torch
 
 from ..edges.edge_set import EdgeSet
-from ..edges.folds import hold_back, is_ordered
+from ..edges.folds import ages, hold_back, is_ordered
 from ..edges.seen import dislikes
 from ..edges.splits import are_edges
 from ..evidence.base import Evidence
@@ -30,8 +30,9 @@ from ..evidence.spectrum.fit import Settings, choose_settings
 from ..functional.evaluation import LinkMetrics
 from .lists import Lister
 from .model import Model, backend_for
+from .period import Period
 from .plan import Plan
-from .scale import Scale
+from .scale import Scale, are_old, fit_scale
 from .validation import Report, pooled
 
 #: For each side, its features and their scaling, or ``None``.
@@ -40,6 +41,9 @@ Sides = Sequence[tuple[FeatureRows, FeatureMap | TypedMap] | None]
 # A fold hides all links of some nodes that have features. Their share is this
 # times the fold's share of the links.
 _COLD = 0.2
+# Without features, a period keeps this many links of new nodes for each link
+# between old ones.
+_NEW = 0.05
 
 
 class Training:
@@ -48,6 +52,7 @@ class Training:
     Args:
         graph: All links that the model reads.
         plan: The plan.
+        period: How far to look ahead.
         repeats: Whether known pairs can be links again.
         generator: For all draws.
     """
@@ -56,11 +61,13 @@ class Training:
         self,
         graph: EdgeSet,
         plan: Plan,
+        period: Period,
         repeats: bool,
         generator: torch.Generator,
     ) -> None:
         self.graph = graph
         self.plan = plan
+        self.period = period
         self.repeats = repeats
         self.generator = generator
         self.typed = graph.edge_type is not None
@@ -72,6 +79,11 @@ class Training:
         # Whether the given validation links avoid the pairs that are joined
         # under another relation or in reverse. Then so must the hidden links.
         self._only_new_pairs = False
+        #: With times, the length of the period that is predicted.
+        self.horizon = period.horizon
+        # The latest period's links, and the fitted model of the time before.
+        self._latest: Report | None = None
+        self._new_share = _NEW
 
     @property
     def name(self) -> str:
@@ -98,6 +110,7 @@ class Training:
         """Fits the model. Links that are ``given`` for validation choose
         settings and weigh the ``decoder``, and fit no other weight."""
         plan = self.plan
+        self._new_share = 1.0 if any(x) else _NEW
         folds = self._folds(x)
         first = next(folds, None)
         reports = []
@@ -122,6 +135,7 @@ class Training:
             begin('Weighing the decoder')
             alone = self.scorer
             first_half = links.select(slice(half))
+            self._latest = None  # The decoder has seen that period.
             self.scorer = self._with_decoder(decoder, given, first_half)
             for name, scorer in (
                 ('decoder', decoder),
@@ -135,11 +149,12 @@ class Training:
 
     def _folds(self, x: Sides) -> Iterator[tuple[EdgeSet, EdgeSet]]:
         graph = self.graph
-        share = self.plan.share
-        folds = hold_back(
-            graph, share, self.plan.folds, self.generator, self.repeats
-        )
-        for rest, held in folds:
+        share = self.period.share or self.plan.share
+        args = self.generator, self.repeats, self.period.horizon
+        for rest, held in hold_back(graph, share, self.plan.folds, *args):
+            if self.horizon is None and is_ordered(graph):
+                age = ages(graph).sort().values
+                self.horizon = float(age[len(held)]) or None
             if any(x) and not is_ordered(graph):
                 # Only a node without links shows what its features are worth.
                 draws = torch.rand(
@@ -171,16 +186,19 @@ class Training:
         links = self._suggestible(past, held)
         if self._only_new_pairs:
             links = links.select(~are_edges(links, past, undirected=True))
+        new = links.select(slice(0))
+        if is_ordered(self.graph):  # A predictor cannot know of later nodes.
+            old = are_old(past, *links.edge_index)
+            if old.any():
+                # A few of theirs show what a node without links can expect.
+                most = int(old.sum() * self._new_share)
+                new = links.select((~old).nonzero()[:most, 0])
+                links = links.select(old)
         count = min(self.plan.reported - done, math.ceil(len(links) / 3))
         count = 0 if done and is_ordered(self.graph) else count
         reported = links.select(slice(count))
-        if is_ordered(self.graph):  # A predictor cannot know of later nodes.
-            ends = past.edge_index
-            seen = ends if past.bipartite else [ends.flatten()] * 2
-            old = torch.isin(reported.edge_index[0], seen[0])
-            old &= torch.isin(reported.edge_index[1], seen[1])
-            reported = reported.select(old) if old.any() else reported
-        return links.select(slice(count, None)), reported
+        rest = links.select(slice(count, None))
+        return rest.followed_by(new), reported
 
     def _count(
         self,
@@ -251,6 +269,7 @@ class Training:
         spare = []
         reports: list[Report] = []
         room = plan.lists
+        latest = None
         for fold, (past, held) in enumerate(folds, start=1):
             begin(f'Hiding links, fold {fold}')
             scorer = self.scorer.map(methodcaller('recounted', past))
@@ -261,26 +280,38 @@ class Training:
             )
             links, reported = self._parts(past, held, done)
             lister = self.lister(scorer, held)
-            most = room if not is_ordered(self.graph) else max(room // 2, 64)
+            if fold == 1 and is_ordered(self.graph):
+                latest = Report(
+                    scorer, self._suggestible(past, held), held, self.repeats
+                )
+            most = (
+                room
+                if not is_ordered(self.graph)
+                else max(room // min(4, plan.folds - fold + 1), 64)
+            )
             if len(links) > 0:
                 samples.append(Sample.of(lister.lists(links, most)))
                 room -= len(samples[-1].columns)
             if len(reported) > 0:
                 reports.append(Report(scorer, reported, held, self.repeats))
-                if not plan.units:
+                if not plan.units or is_ordered(self.graph):
                     spare.append(Sample.of(lister.lists(reported, plan.lists)))
             if room < 64:
                 break
         begin('Fitting the head')
         start = self.scorer.head.linear
         prior = Head.from_linear(start, plan.units, max(1, self.num_relations))
-        head = self._fit(prior, samples if plan.units else list(samples))
+        head = self._fit(prior, list(samples) if spare else samples)
         reports = [
             x._replace(scorer=Scorer(x.scorer.evidence, head)) for x in reports
         ]
-        if spare:  # On a small graph, every link counts.
+        if spare:  # On a small graph every link counts, and so do the latest.
             head = self._fit(prior, samples + spare)
         self.scorer = Scorer(self.scorer.evidence, head)
+        if latest is not None:
+            self._latest = latest._replace(
+                scorer=Scorer(latest.scorer.evidence, head)
+            )
         return reports
 
     def _fit(self, prior: Head, samples: list[Sample]) -> Head:
@@ -330,18 +361,19 @@ class Training:
             own = dict.fromkeys(['chosen', self.name], metrics['chosen'])
             self.validation = own | self.validation | metrics
 
-    def scale(self, expected: float) -> Scale:
-        """Returns the map under which the chances of all unknown pairs add up
-        to so many new links."""
-        graph = self.graph
-        lister = self.lister(self.scorer, graph.select(slice(0)))
-        query, queries = lister.sample_queries(self.plan.scaled)
-        _, _, nodes, log_count, *_ = lister.around(
-            query, query.node[:, None][:, :0]
-        )
-        count = (log_count + queries[:, None]).exp()
-        # Each end asks for an undirected link.
-        ends = 1 if graph.directed or graph.bipartite else 2
-        return Scale.adding_up_to(
-            ends * expected, self.scorer.scores(query, nodes), count
-        )
+    def scale(self, num_links: int) -> Scale:
+        """Returns the map from the model's logits to the log odds of a link
+        in the period. The graph has so many distinct links."""
+        none = self.graph.select(slice(0))
+        wanted = self.period.num_links
+        if self._latest is not None and len(self._latest.links) > 0:
+            scorer, links, *_ = self._latest
+            lister = self.lister(scorer, none)
+            return fit_scale(
+                lister, self.plan.scaled, wanted or len(links), links
+            )
+        if self.period.horizon is not None:
+            recent = ages(self.graph) < self.period.horizon
+            wanted = self.graph.select(recent).link_ids()[1]
+        lister = self.lister(self.scorer, none)
+        return fit_scale(lister, self.plan.scaled, wanted or num_links / 10)

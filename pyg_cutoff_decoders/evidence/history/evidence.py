@@ -88,7 +88,8 @@ class History(Evidence):
         }
 
     def recounted(self, graph: EdgeSet) -> 'History':
-        settings = self.state() | {'relations': None}
+        settings = self.state()
+        settings['relations'] = None
         return History(graph, self.backend, **settings)
 
     def linear_head(self, weights: Mapping[str, float]) -> Head:

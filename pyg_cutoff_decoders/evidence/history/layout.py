@@ -304,7 +304,8 @@ class Timeline:
     def _links(self) -> tuple[Tensor, Tensor]:
         """The sorted keys of the distinct pairs or triples, and those of their
         events."""
-        links, link = self._key(*self.index, self.types).unique(True, True)
+        source, target = self.index
+        links, link = self._key(source, target, self.types).unique(True, True)
         events = torch.arange(len(self), device='cpu')
         return links, encode(link, events, len(self)).sort().values
 
