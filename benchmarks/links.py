@@ -33,7 +33,7 @@ HEURISTICS = [
     'common_neighbors', 'jaccard', 'adamic_adar', 'resource_allocation',
     'three_paths',
 ]  # fmt: skip
-SEEDS = range(2)
+SEEDS = range(1)
 WIDTH = 16
 #: How many sources a step of `softmax_loss` takes, each with all of its edges.
 SOURCES = 400
