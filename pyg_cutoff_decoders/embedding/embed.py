@@ -43,7 +43,7 @@ def embed(
 
     It runs on the device of the graph. Memory is linear in nodes plus edges,
     and time quadratic in the nodes. At the time limit, or on Ctrl-C, it
-    returns the best embedding so far. See :doc:`/embeddings`.
+    returns the best embedding so far. See :doc:`/drawing`.
 
     Args:
         edge_index (torch.Tensor or Data): The graph, as edges of shape
