@@ -1,12 +1,20 @@
-"""Predicts the next events of a `TemporalData`, each from those before it."""
+"""Predicts the next events of a `TemporalData`, each from those before it.
+Then predicts next week's purchases from a shop's log of actions."""
 
 import argparse
 
+import numpy as np
+import pandas as pd
 import torch
 from torch_geometric.data import TemporalData
 from torch_geometric.datasets import JODIEDataset
 
-from pyg_cutoff_decoders import HistoryDecoder, evaluate_links, top_links
+from pyg_cutoff_decoders import (
+    HistoryDecoder,
+    evaluate_links,
+    fit_links,
+    top_links,
+)
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument(
@@ -48,3 +56,31 @@ print(f'Test MRR: {found}')
 source = int(data.src[-1])
 _, index = top_links(decoder, None, 3, nodes=[source], candidates=candidates)
 print(f'Node {source} is most likely to turn next to {index[0].tolist()}')
+
+
+def shop_log(visits: int = 3000) -> pd.DataFrame:
+    """Returns views of items, some of which are put in a cart within a day.
+    Most of those are bought within a week."""
+    rng = np.random.default_rng(0)
+    views = pd.DataFrame({
+        'user': rng.integers(200, size=visits),
+        'action': 'view',
+        'item': [f'item {k}' for k in rng.zipf(1.2, visits) % 300],
+        'when': pd.Timestamp('2024') + pd.to_timedelta(range(visits), 'h'),
+    })  # fmt: skip
+    carts = views.sample(frac=0.3, random_state=0).assign(action='cart')
+    carts['when'] += pd.to_timedelta(rng.integers(24, size=len(carts)), 'h')
+    buys = carts.sample(frac=0.8, random_state=0).assign(action='buy')
+    buys['when'] += pd.to_timedelta(rng.integers(1, 8, len(buys)), 'D')
+    log = pd.concat([views, carts, buys])
+    return log[log.when <= views.when.max()]
+
+
+predictor = fit_links(
+    shop_log(), source='user', relation='action', target='item', time='when',
+    bipartite=True, repeats=True, horizon='7D', time_limit=20,
+)  # fmt: skip
+top = predictor.suggest_all(k=1, relation='buy').nlargest(3, 'logit')
+print('The likeliest purchases of the next week:')
+print(top.to_string(index=False))
+print(predictor.explain(top.user.iloc[0], top['item'].iloc[0], relation='buy'))

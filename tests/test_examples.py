@@ -166,7 +166,8 @@ def test_typed_edges_from_a_data_root(run):
 
 
 def test_temporal(run):
-    found = scores(run('temporal.py'))
+    found = scores(out := run('temporal.py'))
+    assert '-[cart, 2024-' in out
     assert found['fitted'] > 1.2 * found['last_contact']
 
 

@@ -35,7 +35,7 @@ def recipe_for(line, period=False):
     found = recipe(period, line.typed, torch.float64)
     if not line.typed:
         return found
-    group, confidence = count_confidence(line, 4)
+    group, confidence = count_confidence(line, 4, 100)
     related = relation_weights(confidence.double())
     return found._replace(group=group, related=related)
 
@@ -77,7 +77,9 @@ def test_the_kernel_equals_its_twin(graph, typed):
         types = torch.tensor([[2, 2, 0, 3, 1]])
         args = queries, own, types, backend, head
         scores = line.rows(recipe_for(line, True), *args)
-        found.append([line.events.sums, every, scores])
+        args = queries, own[:1], types, backend, head
+        shared = line.rows(recipe_for(line, True), *args)
+        found.append([line.events.sums, every, scores, shared])
     torch.testing.assert_close(*found, rtol=1e-9, atol=1e-9)
 
 
@@ -125,7 +127,7 @@ def test_a_relation_that_announces_another_has_its_confidence():
         directed=True,
     )
     line = Timeline(graph, None, 'numba', typed=True)
-    group, confidence = count_confidence(line, 3)
+    group, confidence = count_confidence(line, 3, 2000)
     announcing, noise = confidence[group[2], group[:2], 0, 0]
     assert announcing > 0.5 and noise < 0.1
 

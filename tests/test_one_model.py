@@ -1,6 +1,7 @@
 """`fit_links` uses all that it is given, from the first row on."""
 
 import functools
+import itertools
 
 import networkx as nx
 import numpy as np
@@ -196,21 +197,25 @@ def planted(signal, rng):
     return rows[~is_test], [*map(pd.DataFrame, x)], rows[is_test]
 
 
+INPUTS = 'features', 'weights', 'times', 'types', 'repeats'
+MIXES = [mix for k in range(1, 6) for mix in itertools.combinations(INPUTS, k)]
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize('seed', range(2))
 @pytest.mark.parametrize(
-    'signal', ['features', 'weights', 'times', 'types', 'repeats']
+    'signal, mix', [(x, '+'.join(mix)) for mix in MIXES for x in mix]
 )
-def test_a_signal_in_one_input_is_found(signal, seed):
-    rng = np.random.default_rng(seed)
+def test_a_signal_in_one_input_is_found(signal, mix):
+    rng = np.random.default_rng(0)
     rows, x, test = planted(signal, rng)
-    options = ENDS | {'bipartite': True, 'weight': 'weight'}
-    role = 'relation' if signal == 'types' else 'time'
-    options |= {role: role, 'repeats': signal == 'repeats'}
+    options = ENDS | {'bipartite': True, 'repeats': 'repeats' in mix}
+    roles = {'weights': 'weight', 'times': 'time', 'types': 'relation'}
+    options |= {role: role for name, role in roles.items() if name in mix}
     test = test.drop(columns='time')
 
     def mrr():
-        return fit(rows, x, **options).evaluate(test, side='destination').mrr
+        predictor = fit(rows, x if 'features' in mix else None, **options)
+        return predictor.evaluate(test, side='destination').mrr
 
     found = mrr()
     # The same fit, with the signal taken out of that one input.
@@ -219,7 +224,7 @@ def test_a_signal_in_one_input_is_found(signal, seed):
     elif signal == 'repeats':
         rows = rows.drop_duplicates(['a', 'b'])
     else:
-        column = {'weights': 'weight', 'times': 'time'}.get(signal, 'relation')
+        column = roles[signal]
         rows = rows.assign(**{column: rng.permutation(rows[column])})
     assert found > 1.5 * mrr()
 

@@ -44,7 +44,7 @@ KINDS = {
     'timed': {'directed': False, 'time': 'time'},
     'repeats': {'directed': True, 'repeats': True},
     'events': {'bipartite': True, **EVENTS},
-    'log': {'bipartite': True, **TYPED, **EVENTS},
+    'log': {'bipartite': True, **TYPED, **EVENTS, 'horizon': 20},
 }
 ENDS = ['source', 'target']
 every_kind = pytest.mark.parametrize('kind', KINDS)

@@ -36,6 +36,7 @@ class Plan(NamedTuple):
     #: The main components of the features.
     components: int
     has_history: bool
+    has_rules: bool
     #: The share of the links that a fold hides, and the most folds.
     share: float
     folds: int
@@ -69,7 +70,10 @@ def make_plan(
     is_typed = graph.edge_type is not None
     weight = graph.edge_weight
     is_weighted = weight is not None and bool((weight != weight[:1]).any())
-    has_history = repeats or is_weighted or is_ordered(graph)
+    timed = is_ordered(graph)
+    has_history = repeats or is_weighted or timed
+    # Rules find new triples. Among repeated events, the history has its own.
+    has_rules = is_typed and not (repeats and timed)
 
     # Hubs that are larger than all of a small graph take too long to walk.
     max_degree = math.inf if degree.max() <= 2**13 else 2**10
@@ -91,18 +95,20 @@ def make_plan(
 
     counting = (
         0.02
-        + arcs * (1e-7 + 7e-7 * has_history + 3e-6 * is_typed)
+        + arcs * (1e-7 + 3e-6 * has_rules)
+        + len(graph) * has_history * (1.4e-6 + 1e-6 * is_typed)
         + float(walked.square().sum()) * 1.5e-9
         + size * 3e-6
         + channels * (1 + refits) * (arcs + 2 * channels * size) * 4e-10
         + components * features * (arcs + 10 * size) * 1e-9
     )
-    row = max(graph.shape) * (2e-8 * has_history + 3e-8 * is_typed)
+    row = max(graph.shape) * (
+        2e-8 * has_history * (1 + is_typed) + 3e-8 * has_rules
+    )
     walking = hub * (hub + 2 * NEAR) * 4e-9
     listing = 2e-4 + walking + row + 3e-4 * is_typed + 1e-4 * features
     # Counting gets half of the budget. The whole graph and the choice of the
     # spectrum's settings each take one count.
-    timed = is_ordered(graph)
     folds = int(
         min(max(1, budget / 2 / counting - 2), _MOST_FOLDS * (1 + timed))
     )
@@ -120,6 +126,7 @@ def make_plan(
         refits=refits,
         components=components,
         has_history=has_history,
+        has_rules=has_rules,
         share=min(0.1, 200_000 / num_links),
         folds=folds,
         lists=lists,

@@ -210,7 +210,7 @@ class Training:
         held-out links, on which the settings of the spectrum are chosen."""
         graph, plan = self.graph, self.plan
         args = graph, self.backend
-        if self.typed:
+        if plan.has_rules:
             begin('Counting rules')
             self.add(
                 Rules(
@@ -298,6 +298,9 @@ class Training:
                     spare.append(Sample.of(lister.lists(reported, plan.lists)))
             if room < 64:
                 break
+        # Where links are scarce, a second fit takes the reported ones too.
+        if plan.units and room < plan.lists // 8:
+            spare.clear()
         begin('Fitting the head')
         start = self.scorer.head.linear
         prior = Head.from_linear(start, plan.units, max(1, self.num_relations))
@@ -305,7 +308,7 @@ class Training:
         reports = [
             x._replace(scorer=Scorer(x.scorer.evidence, head)) for x in reports
         ]
-        if spare:  # On a small graph every link counts, and so do the latest.
+        if spare:
             head = self._fit(prior, samples + spare)
         self.scorer = Scorer(self.scorer.evidence, head)
         if latest is not None:

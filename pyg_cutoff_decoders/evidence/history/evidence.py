@@ -37,6 +37,7 @@ class History(Evidence):
         repeats: Whether known pairs can be links again.
         num_relations: The relations that it tells apart, or 0.
         relations: What :func:`count_confidence` gave for a fit.
+        sample: Without those, the events to count them on.
     """
 
     kind = 'history'
@@ -51,6 +52,7 @@ class History(Evidence):
         repeats: bool = False,
         num_relations: int = 0,
         relations: Sequence[Tensor] | None = None,
+        sample: int = 100_000,
     ) -> None:
         super().__init__(graph, backend)
         typed = num_relations > 0
@@ -63,7 +65,9 @@ class History(Evidence):
         self.recipe = recipe(self.period, typed, line.dtype)
         self.prior = prior(repeats, typed)
         if typed:
-            relations = relations or count_confidence(line, num_relations)
+            relations = relations or count_confidence(
+                line, num_relations, sample
+            )
             group, confidence = relations
             related = relation_weights(confidence)
             self.recipe = self.recipe._replace(group=group, related=related)
@@ -88,8 +92,9 @@ class History(Evidence):
         }
 
     def recounted(self, graph: EdgeSet) -> 'History':
+        # A fit counts many folds, so each takes a smaller sample.
         settings = self.state()
-        settings['relations'] = None
+        settings.update(relations=None, sample=20_000)
         return History(graph, self.backend, **settings)
 
     def linear_head(self, weights: Mapping[str, float]) -> Head:

@@ -30,6 +30,8 @@ from .arrays import LANES, LAST, RECORD, SUMS, Events, Moments, Recipe
 _BATCH = 16
 # The hidden units of the head.
 _UNITS = 32
+# The bits of the blocks that depend on the target alone.
+_TARGET = 3 << events.TARGET_OUT
 
 
 @kernel
@@ -320,12 +322,11 @@ def _describe_target(
     past: Any, recipe: Any, triple: Any, slot: int, moment: Any, found: Any,
     record: ndarray,
 ) -> int:  # fmt: skip
-    """Writes all blocks that depend on the target. ``slot`` is its slot among
-    the source's neighbours, or -1."""
+    """Writes the blocks that depend on the target and on the source or the
+    relation. ``slot`` is its slot among the source's neighbours, or -1."""
     source, relation, target = triple
     place_of, _, walks = found
-    block = events.TARGET_OUT
-    filled = _describe_node(past, recipe, target, moment, record, block)
+    filled = 0
     if place_of[target] > 0:
         filled |= 7 << events.WALKS
         for step in range(3):
@@ -368,11 +369,21 @@ def _rows(
     records = np.empty((_BATCH, RECORD), out.dtype)
     own, filled = np.empty(RECORD, out.dtype), np.empty(_BATCH, np.int64)
     zero, idle = splat(own, 0, LANES), splat(own, 0, _UNITS)
-    count, previous = 0, (-1, 0, 0.0)
+    # Queries that share a moment and their candidates also share what each
+    # target alone adds to the head. `kept_at` has the number of that moment.
+    is_shared = scoring and len(candidates) == 1 and len(out) > 1
+    is_shared = is_shared and queries.now[0] == queries.now[1]
+    kept = np.empty((candidates.shape[1] * is_shared, 3, LANES), out.dtype)
+    kept_at, is_kept = (
+        np.zeros(len(kept), np.int64),
+        np.empty(_BATCH, np.bool_),
+    )
+    count, previous, moments = 0, (-1, -1, 0.0), 0
     for q in range(len(out)):
         query = queries.source[q], queries.position[q], queries.now[q]
         source, position, now = query
         moment = position, now, cursor
+        moments += query[1:] != previous[1:]
         if query != previous:
             for k in range(1, count):
                 place_of[reached[k]] = 0
@@ -390,7 +401,22 @@ def _rows(
                 relation = relations[min(begin + c, len(relations) - 1)]
                 slot = _seek(past.neighbor, first, last, target, slot)
                 joined = slot < last and past.neighbor[slot] == target
-                filled[c] = _describe_target(
+                is_kept[c] = (
+                    is_shared and not joined and kept_at[begin + c] == moments
+                )
+                filled[c] = (
+                    0
+                    if is_kept[c]
+                    else _describe_node(
+                        past,
+                        recipe,
+                        target,
+                        moment,
+                        records[c],
+                        events.TARGET_OUT,
+                    )
+                )
+                filled[c] |= _describe_target(
                     past, recipe, (source, relation, target),
                     slot if joined else -1, moment, found, records[c],
                 )  # fmt: skip
@@ -408,7 +434,20 @@ def _rows(
                     units = general[1] + load(head[3], at, _UNITS, _UNITS)
                     start = _feed(own, bit, head, (general[0], units))
                 record = records[c]
-                linear, units = _feed(record, filled[c], head, start)
+                at = 3 * LANES * (begin + c)
+                if is_kept[c]:
+                    linear = load(kept, at, LANES, LANES)
+                    units = load(kept, at + LANES, _UNITS, _UNITS)
+                else:
+                    alone = filled[c] & _TARGET
+                    linear, units = _feed(record, alone, head, (zero, idle))
+                    # A neighbour's blocks may say that it is unanswered.
+                    if is_shared and not filled[c] >> events.BACKWARD & 1:
+                        store(kept, at, LANES, linear)
+                        store(kept, at + LANES, _UNITS, units)
+                        kept_at[begin + c] = moments
+                sums = linear + start[0], units + start[1]
+                linear, units = _feed(record, filled[c] & ~_TARGET, head, sums)
                 if scoring:
                     units = larger(units, idle)
                     units = units * load(head[4], 0, _UNITS, _UNITS)
@@ -451,5 +490,6 @@ def rows(
         args = *shared, chosen, *mine, weights, scoring, result[part]
         _rows(*args)
 
-    run_in_turn(task, len(out), grain=1 + 4096 // (size[1] + 256))
+    least = 12 if len(candidates) == 1 else 1  # They share their targets.
+    run_in_turn(task, len(out), grain=least + 4096 // (size[1] + 256))
     return out

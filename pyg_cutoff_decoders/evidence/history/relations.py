@@ -7,22 +7,22 @@ from .layout import RATES, Timeline
 
 #: The most frequent relations have a group each. The others share the last.
 GROUPS = 256
-# The events that are asked about, and the earlier ones that are read for each,
-# at each end and in each direction.
-_ASKED, _DEPTH = 100_000, 64
+# The earlier events that are read for each, at each end and in each direction.
+_DEPTH = 64
 # A confidence starts from the asked relation's mean, with this weight.
 _SMOOTHING = 20
 
 
 def count_confidence(
-    line: Timeline, num_relations: int
+    line: Timeline, num_relations: int, most: int
 ) -> tuple[Tensor, Tensor]:
     """Returns the group of each relation, and ``[G, G, 2, 2]`` confidences.
 
     Those are indexed by the group that is asked for, by that of a past event,
     by whether it led the other way, and by the end that asks. Just before an
     event, that end has some decayed weight of such past events. A *confidence*
-    is the share of it that lay on the event's other end.
+    is the share of it that lay on the event's other end. It is taken over
+    at ``most`` so many events.
     """
     past = line.events
     order = line.types.bincount(minlength=num_relations).argsort(
@@ -33,7 +33,7 @@ def count_confidence(
     sums = line.clock.new_zeros(2, 2, 2, size * size)
     asked = line.is_link.nonzero()[:, 0]
     back = torch.arange(1, _DEPTH + 1, device='cpu')
-    for event in asked[:: 1 + len(asked) // _ASKED].split(4096):
+    for event in asked[:: 1 + len(asked) // most].split(4096):
         position = line.position(line.time[event])[:, None]
         row = size * group[line.types[event], None]
         for end, side in (0, 0), (0, 1), (1, 0), (1, 1):
