@@ -9,6 +9,7 @@ from scipy.optimize import brentq
 from scipy.special import expit
 from torch import Tensor
 
+from ..decoders.scores import Query
 from ..edges.edge_set import EdgeSet
 from ..evidence.sampling import known_in
 from .lists import Lister
@@ -39,58 +40,59 @@ def are_old(past: EdgeSet, source: Tensor, target: Tensor) -> Tensor:
     return torch.isin(source, seen[0]) & torch.isin(target, seen[1])
 
 
+def _sample(
+    lister: Lister, count: int
+) -> tuple[Query, Tensor, Tensor, Tensor]:
+    """Draws ``count`` queries, with candidates that stand for all. It also
+    returns the log of how many queries, and candidates, each stands for."""
+    query, log_queries = lister.sample_queries(count)
+    lists = lister.around(query, query.node[:, None][:, :0])
+    return query, lists.nodes, log_queries[:, None], lists.log_count.double()
+
+
+def _asked(graph: EdgeSet, links: float) -> float:
+    """Each end asks for an undirected link."""
+    return links if graph.directed or graph.bipartite else 2 * links
+
+
 def fit_scale(
-    lister: Lister, count: int, expected: float, links: EdgeSet | None = None
+    lister: Lister, count: int, expected: float, slope: float
 ) -> Scale:
-    """Returns the line under which the chances of all pairs add up to the
-    ``expected`` links. It is estimated on ``count`` queries.
+    """Returns the line with this ``slope`` under which the chances of all
+    pairs add up to the ``expected`` links, on a sample of ``count`` queries."""
+    query, nodes, log_queries, log_count = _sample(lister, count)
+    logits = slope * lister.scorer.scores(query, nodes)
+    weight = (log_queries + log_count).exp()
+    shift = _shift(_asked(lister.past, expected), logits, weight)
+    knots = logits.new_tensor([0.0, 1.0])
+    return Scale(knots, slope * knots + shift)
 
-    ``links`` may hold the distinct links that really came after the lister's
-    graph. Their share that has new nodes is then not expected of the old ones.
-    And the slope makes the chances of the top tens add up to their hits.
-    """
+
+def fit_slope(lister: Lister, count: int, links: EdgeSet) -> float:
+    """Returns the slope under which the chances of the top tens add up to
+    their hits. The distinct ``links`` came after the lister's graph, between
+    nodes that it had."""
     past = lister.past
-    query, queries = lister.sample_queries(count)
-    _, _, nodes, log_count, *_ = lister.around(
-        query, query.node[:, None][:, :0]
-    )
+    query, nodes, log_queries, log_count = _sample(lister, count)
     logits = lister.scorer.scores(query, nodes)
-    weight = (log_count + queries[:, None]).exp().double()
-    # Each end asks for an undirected link.
-    ends = 1 if past.directed or past.bipartite else 2
-    if links is None:
-        return _line(1.0, _shift(ends * expected, logits, weight))
-
-    old = int(are_old(past, *links.edge_index).sum())
-    if old > 0:
-        weight *= are_old(past, query.node[:, None], nodes)
-    seen = ends * (old or len(links))
+    weight = (log_queries + log_count).exp()
+    weight *= are_old(past, query.node[:, None], nodes)
     top = logits.where(weight > 0, -torch.inf).topk(_TOP).indices
-    share = (weight.gather(1, top) > 0) * queries[:, None].exp()
-    is_link = known_in(
-        past.select(slice(0)), links, typed=lister.num_relations > 0
-    )
+    share = (weight.gather(1, top) > 0) * log_queries.exp()
+    typed = lister.num_relations > 0
+    is_link = known_in(past.select(slice(0)), links, typed=typed)
     hits = share * is_link(query, nodes.gather(1, top))
+    if hits.count_nonzero() < _ENOUGH:
+        return 1.0
 
     def surplus(slope: float) -> float:
-        shift = _shift(seen, slope * logits, weight)
+        shift = _shift(_asked(past, len(links)), slope * logits, weight)
         chances = (slope * logits.gather(1, top) + shift).sigmoid()
         return float((share * chances - hits).sum())
 
-    slope = 1.0
-    if hits.count_nonzero() >= _ENOUGH:
-        low, high = _SLOPES
-        if surplus(low) >= 0 or surplus(high) <= 0:
-            slope = min(low, high, key=lambda x: abs(surplus(x)))
-        else:
-            slope = brentq(surplus, low, high, xtol=1e-3)
-    wanted = seen * expected / len(links)
-    return _line(slope, _shift(wanted, slope * logits, weight))
-
-
-def _line(slope: float, shift: float) -> Scale:
-    knots = torch.tensor([0.0, 1.0], dtype=torch.float64, device='cpu')
-    return Scale(knots, slope * knots + shift)
+    if surplus(_SLOPES[0]) * surplus(_SLOPES[1]) >= 0:
+        return min(_SLOPES, key=lambda slope: abs(surplus(slope)))
+    return brentq(surplus, *_SLOPES, xtol=1e-3)
 
 
 def _shift(expected: float, logits: Tensor, count: Tensor) -> float:

@@ -32,7 +32,7 @@ from .lists import Lister
 from .model import Model, backend_for
 from .period import Period
 from .plan import Plan
-from .scale import Scale, are_old, fit_scale
+from .scale import Scale, are_old, fit_scale, fit_slope
 from .validation import Report, pooled
 
 #: For each side, its features and their scaling, or ``None``.
@@ -135,7 +135,6 @@ class Training:
             begin('Weighing the decoder')
             alone = self.scorer
             first_half = links.select(slice(half))
-            self._latest = None  # The decoder has seen that period.
             self.scorer = self._with_decoder(decoder, given, first_half)
             for name, scorer in (
                 ('decoder', decoder),
@@ -367,16 +366,19 @@ class Training:
     def scale(self, num_links: int) -> Scale:
         """Returns the map from the model's logits to the log odds of a link
         in the period. The graph has so many distinct links."""
-        none = self.graph.select(slice(0))
-        wanted = self.period.num_links
-        if self._latest is not None and len(self._latest.links) > 0:
-            scorer, links, *_ = self._latest
-            lister = self.lister(scorer, none)
-            return fit_scale(
-                lister, self.plan.scaled, wanted or len(links), links
-            )
-        if self.period.horizon is not None:
+        none, count = self.graph.select(slice(0)), self.plan.scaled
+        expected, slope = self.period.num_links, 1.0
+        if self._latest is not None:
+            # The next period is taken to be as busy as the latest, and to have
+            # the same share of links with new nodes, which cannot be listed.
+            before, links, *_ = self._latest
+            old = links.select(are_old(before.graph, *links.edge_index))
+            if len(old) > 0:
+                expected = len(old) * (expected or len(links)) / len(links)
+                if before.names == self.scorer.names:  # No decoder was added.
+                    slope = fit_slope(self.lister(before, none), count, old)
+        if expected is None and self.period.horizon is not None:
             recent = ages(self.graph) < self.period.horizon
-            wanted = self.graph.select(recent).link_ids()[1]
+            expected = self.graph.select(recent).link_ids()[1]
         lister = self.lister(self.scorer, none)
-        return fit_scale(lister, self.plan.scaled, wanted or num_links / 10)
+        return fit_scale(lister, count, expected or num_links / 10, slope)
