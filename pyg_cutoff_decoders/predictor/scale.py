@@ -59,7 +59,7 @@ def fit_scale(
     lister: Lister, count: int, expected: float, slope: float
 ) -> Scale:
     """Returns the line with this ``slope`` under which the chances of all
-    pairs add up to the ``expected`` links, on a sample of ``count`` queries."""
+    pairs add up to the ``expected`` links, on ``count`` drawn queries."""
     query, nodes, log_queries, log_count = _sample(lister, count)
     logits = slope * lister.scorer.scores(query, nodes)
     weight = (log_queries + log_count).exp()
