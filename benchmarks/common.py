@@ -1,6 +1,5 @@
-"""Timing, memory and tables, for every benchmark."""
+"""Measures time and memory."""
 
-import argparse
 import re
 import statistics
 import time
@@ -8,51 +7,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
-
-
-def arguments(description: str, parts: dict) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument(
-        'parts', nargs='*', help=f'any of {", ".join(parts)} (default: all)'
-    )
-    parser.add_argument('--root', default='data', type=Path, help='data sets')
-    parser.add_argument(
-        '--out', default='out/benchmarks', type=Path, help='finished runs'
-    )
-    parser.add_argument('--device', default='cpu')
-    parser.add_argument('--threads', type=int, default=2)
-    return parser
-
-
-def run_parts(parser: argparse.ArgumentParser, parts: dict) -> None:
-    args = parser.parse_args()
-    if unknown := set(args.parts) - set(parts):
-        parser.error(f'unknown parts {sorted(unknown)}; use {list(parts)}')
-    torch.set_num_threads(args.threads)
-    where = f'{args.threads} threads'
-    if args.device != 'cpu':
-        where = torch.cuda.get_device_name(args.device)
-    print(f'torch {torch.__version__}, {where}')
-    for name in args.parts or parts:
-        print(f'\n## {name}\n')
-        torch.manual_seed(0)
-        parts[name](args)
-
-
-def header(*cells: str) -> None:
-    row(*cells)
-    row(*['---'] * len(cells))
-
-
-def row(*cells: object) -> None:
-    shown = (f'{c:,}' if type(c) is int else str(c) for c in cells)
-    print('|', ' | '.join(shown), '|', flush=True)
-
-
-def spread(values: list[float], scale: float = 100, digits: int = 1) -> str:
-    deviation = statistics.stdev(values) if len(values) > 1 else 0
-    mean = statistics.mean(values)
-    return f'{scale * mean:.{digits}f} ± {scale * deviation:.{digits}f}'
 
 
 def seconds(function: Callable[[], object]) -> float:
