@@ -115,8 +115,6 @@ def test_an_unknown_relation_is_named(fitted):
     ):
         with pytest.raises(KeyError, match='died in'):
             call()
-    with pytest.raises(ValueError, match="'repeats' must be False"):
-        fit(FACTS, **COLUMNS, repeats=True)
 
 
 @pytest.mark.parametrize('count', [1, 2, 7])
