@@ -1,4 +1,4 @@
-"""The one fit of a head, and its two losses."""
+"""The one fit of a head, and its losses."""
 
 import contextlib
 import math
@@ -40,6 +40,14 @@ def softmax_loss(logits: Tensor, lists: Sample) -> Tensor:
     log_total = terms.clamp(min=floor).logsumexp(dim=1)
     loss = log_total - logits[:, 0] + _NORMALISATION * log_total.square()
     return loss.mean()
+
+
+def rank_loss(logits: Tensor, lists: Sample) -> Tensor:
+    """Returns :func:`softmax_loss`, less a smooth reciprocal rank. That spends
+    more of a small head on the first places."""
+    ahead = (4 * (logits[:, 1:] - logits[:, :1])).clamp(min=-30).sigmoid()
+    rank = 1 + (ahead * lists.log_count[:, 1:].exp()).sum(dim=1)
+    return softmax_loss(logits, lists) - 10 * rank.reciprocal().mean()
 
 
 def logistic_loss(odds: float = 1.0) -> Loss:

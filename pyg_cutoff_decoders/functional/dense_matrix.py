@@ -22,7 +22,7 @@ from .logit_matrix import batch_of, one_set
 # The scores that are held at a time, unless one row has more.
 _HELD = 1 << 20
 # A history walks from every source for each band of destinations that ask.
-_HELD_IN_TIME = 1 << 23
+_HELD_IN_TIME = 1 << 24
 
 
 class DenseMatrix:

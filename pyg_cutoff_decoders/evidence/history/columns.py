@@ -218,7 +218,8 @@ def recipe(period: bool, typed: bool, dtype: torch.dtype) -> Recipe:
         return torch.tensor(values, dtype=dtype, device='cpu')
 
     # All links of a source in a period share one walk, so it can be wider.
-    width = [48, 24, 8] if period else [16, 8, 3]
+    # With types, the relation that is asked for makes the last step.
+    width = [48, 24, 8] if period else [32, 32, 2] if typed else [16, 8, 3]
     used = (TYPED_COLUMNS if typed else COLUMNS).values()
     letters = [['ao', 'd'], ['ai', '']]
     return Recipe(

@@ -12,7 +12,7 @@ from ...edges.edge_set import EdgeSet
 from ...edges.folds import hold_back
 from ..base import Known, all_nodes
 from ..examples import Lists, Sample
-from ..fit import Schedule, fit_head
+from ..fit import Schedule, fit_head, rank_loss
 from ..head import Head
 from ..sampling import Proposal
 from ..scorer import Scorer
@@ -21,14 +21,16 @@ from .layout import Timeline
 
 #: The most links in a fit for the next event, and in one for a period.
 MAX_EVENTS, MAX_LINKS = 16_000, 8_000
-#: A fit for the next event with types takes this many at each end.
-MAX_TRIPLES = 14_000
+#: With types, the most of the latest events that ask for their destination,
+#: and for their source.
+MAX_TRIPLES = 20_000, 12_000
 # The earliest events have too little past to resemble the future.
 _SKIPPED = 0.3
 _CUTOFFS, _FOLDS = 32, 10
 # In each softmax, later dislikes weigh this share of a typical true link.
 _DISLIKES = 0.25
 _NEXT_EVENT = Schedule(decay=2, steps=10, lr=0.006)
+_NEXT_TRIPLE = Schedule(decay=20, steps=10, lr=0.006, loss=rank_loss)
 # The links of a period are less independent than events, and overfit.
 _PERIOD = Schedule(decay=20, steps=6, lr=0.006)
 
@@ -165,8 +167,11 @@ def _periods(
     return found
 
 
-def _own_examples(history: History, liked: bool) -> list[Examples]:
-    """Returns the graph's own links, or else its dislikes, as examples."""
+def _own_examples(
+    history: History, liked: bool, thinned: int = 1
+) -> list[Examples]:
+    """Returns the graph's own links, or else its dislikes, as examples. A fit
+    for the next typed event asks from both ends, and may be ``thinned``."""
     generator = torch.Generator('cpu').manual_seed(0)
     line, repeats = history.timeline, history.repeats
     wanted = line.is_link == liked
@@ -194,11 +199,14 @@ def _own_examples(history: History, liked: bool) -> list[Examples]:
     wanted[: int(_SKIPPED * len(line))] = False
     if not repeats:
         wanted &= line.predecessor < 0
-    counts = [MAX_TRIPLES if line.typed else MAX_EVENTS]
-    if line.typed and history.graph.directed and not history.graph.bipartite:
-        # Each candidate source walks, and only one instant can share a walk.
-        instants = len(line.time.unique_consecutive())
-        counts.append(MAX_TRIPLES // (1 if 64 * instants < len(line) else 16))
+    counts = [MAX_EVENTS]
+    if line.typed:
+        counts = [MAX_TRIPLES[0] // thinned]
+        wanted[: -max(2 * len(line) // 5, MAX_TRIPLES[0])] = False
+        if history.graph.directed and not history.graph.bipartite:
+            # Each candidate source walks, and only an instant shares walks.
+            is_shared = 64 * len(line.time.unique_consecutive()) < len(line)
+            counts.append(MAX_TRIPLES[1] // thinned // (1 if is_shared else 8))
     chosen = [_choose(wanted, count, generator) for count in counts]
     return [
         ask(event, line.time[event], None, end == 1)
@@ -240,9 +248,16 @@ def fit_history(history: History) -> Head:
     With too few of them it is a simple rule."""
     generator = torch.Generator('cpu').manual_seed(0)
     prior = history.linear_head(history.prior)
-    links = _own_examples(history, liked=True)
-    sample = Sample.of([x.lists(prior, generator) for x in links])
     schedule = _PERIOD if history.period else _NEXT_EVENT
+    rough = prior
+    if history.num_relations and not history.period:
+        # A first, small fit finds harder negatives than the simple rule does.
+        schedule = _NEXT_TRIPLE
+        links = _own_examples(history, liked=True, thinned=8)
+        sample = Sample.of([x.lists(prior, generator) for x in links])
+        rough = fit_head(sample, prior, schedule)
+    links = _own_examples(history, liked=True)
+    sample = Sample.of([x.lists(rough, generator) for x in links])
     head = fit_head(sample, prior, schedule)
     dislikes = [
         Sample.of([x.alone(head)]).columns[:, 0]
