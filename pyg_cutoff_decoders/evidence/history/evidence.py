@@ -128,7 +128,11 @@ class History(Evidence):
         sources, or with a ``head`` their scores."""
         line = self.timeline
         moments = self.moments(query.node, query.time)
-        args = self.recipe, moments, nodes + line.shift, types, self.backend
+        how = self.recipe
+        if head is not None and head.is_linear:  # A rule may need no walk.
+            if not head.linear[['steps' in x for x in self.names]].any():
+                how = how._replace(depth=0 * how.depth)
+        args = how, moments, nodes + line.shift, types, self.backend
         if head is None:
             return line.rows(*args)
         blocks = head.to(line.dtype).blocks()
