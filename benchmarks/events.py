@@ -195,11 +195,13 @@ def fortnight(root, start=270):
         'rule': max(ndcg(decayed_counts(past, a, r, *x), truth) for x in grid)
     }
     for name, typed in ('alone', False), ('ours', True):
-        predictor = fit_links(
-            as_events(past, typed), repeats=True, horizon=14, time_limit=180
-        )
-        types = {'edge_type': torch.tensor(r)} if typed else {}
-        top = predictor.top_links(torch.tensor(a), 10, **types)[1]
+        events = as_events(past, typed)
+        predictor = fit_links(events, repeats=True, horizon=14, time_limit=120)
+        # A relation that the fit has not seen gets an empty list.
+        seen = torch.tensor(r <= past.r.max())
+        types = {'edge_type': torch.tensor(r)[seen]} if typed else {}
+        top = torch.full((len(a), 10), -1)
+        top[seen] = predictor.top_links(torch.tensor(a)[seen], 10, **types)[1]
         found[name] = ndcg(top.numpy(), truth)
     return found
 

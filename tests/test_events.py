@@ -13,6 +13,7 @@ from fitting import fit
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from streams import conversations
+from torch_geometric.data import HeteroData
 
 from pyg_cutoff_decoders import (
     EdgeSet,
@@ -272,3 +273,14 @@ def test_times_count_after_a_fit_on_one_instant():
     time = (torch.arange(index.size(1)) - 299).clamp(min=0)
     old, new = decoder.set_graph(index, time=time)(None, pairs, False)
     assert new > old + 0.1
+
+
+def test_times_on_some_edge_types_are_not_dropped():
+    data = HeteroData(user={'num_nodes': 40}, film={'num_nodes': 40})
+    for name in 'likes', 'skips':
+        data['user', name, 'film'].edge_index = TRAIN.edge_index
+    data['user', 'likes', 'film'].time = TRAIN.time
+    with pytest.raises(ValueError, match='only on .*likes'):
+        fit(data)
+    data['user', 'skips', 'film'].time = 0 * TRAIN.time
+    assert 'history' in fit(data).chosen

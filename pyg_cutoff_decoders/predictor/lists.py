@@ -71,10 +71,11 @@ class Lister:
             is_near = near.gather(1, at) == nodes
         return Lists(self.scorer, query, nodes, log_count, None, is_near)
 
-    def sample_queries(self, count: int) -> tuple[Query, Tensor]:
-        return draw_queries(
-            self.past, count, self.num_relations, self.generator, or_all=True
-        )
+    def sample_queries(
+        self, count: int, like: EdgeSet
+    ) -> tuple[Query, Tensor]:
+        args = self.num_relations, self.generator
+        return draw_queries(like, count, *args, or_all=True)
 
     def lists(self, links: EdgeSet, most: int) -> list[Lists]:
         """Returns about ``most`` lists, each with some of the ``links`` of one
@@ -96,7 +97,9 @@ class Lister:
                 self._lists(grouped.select(kept), answers[kept], weight)
             )
             if not query.reverse:
-                others, log_count = self.sample_queries(1 + len(kept) // 8)
+                others, log_count = self.sample_queries(
+                    1 + len(kept) // 8, self.past
+                )
                 idle = ~torch.isin(self._keys(others), self._keys(query))
                 none = answers.new_full((len(idle), ANSWERS), -1)
                 weight = log_count.exp() * idle * len(kept) / len(answers)

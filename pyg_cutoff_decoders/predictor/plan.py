@@ -139,5 +139,5 @@ def make_plan(
         reported=int(
             min(max(32, budget / 16 / (2 * listing + 2 * whole_row)), 1000)
         ),
-        scaled=int(min(max(32, budget / 32 / listing), 1024)),
+        scaled=int(min(max(32, budget / 32 / listing), 1024)) * (1 + timed),
     )

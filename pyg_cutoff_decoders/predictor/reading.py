@@ -46,6 +46,14 @@ def read_graph(
             )
         return _settled(edges), CPU
     edges = as_edge_set(graph, 'graph', num_nodes, directed=directed)
+    if edges.node_types and edges.time is None:
+        stores = getattr(graph, 'edge_stores', [])
+        if timed := [x._key for x in stores if 'time' in x]:
+            raise ValueError(
+                f"'graph' must have times on all of its edge types or on none "
+                f'(got them only on {timed}); give the others the earliest '
+                f"time, or delete 'time'"
+            )
     if bipartite and is_networkx(graph):
         edges = _two_sides(edges, graph)
     elif bipartite is not None and edges.bipartite is None:

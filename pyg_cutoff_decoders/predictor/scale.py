@@ -41,11 +41,12 @@ def are_old(past: EdgeSet, source: Tensor, target: Tensor) -> Tensor:
 
 
 def _sample(
-    lister: Lister, count: int
+    lister: Lister, count: int, busy: EdgeSet
 ) -> tuple[Query, Tensor, Tensor, Tensor]:
-    """Draws ``count`` queries, with candidates that stand for all. It also
-    returns the log of how many queries, and candidates, each stands for."""
-    query, log_queries = lister.sample_queries(count)
+    """Draws ``count`` queries, with candidates that stand for all. Most are
+    drawn by the links ``busy``. It also returns the log of how many queries,
+    and candidates, each stands for."""
+    query, log_queries = lister.sample_queries(count, busy)
     lists = lister.around(query, query.node[:, None][:, :0])
     return query, lists.nodes, log_queries[:, None], lists.log_count.double()
 
@@ -56,11 +57,11 @@ def _asked(graph: EdgeSet, links: float) -> float:
 
 
 def fit_scale(
-    lister: Lister, count: int, expected: float, slope: float
+    lister: Lister, count: int, busy: EdgeSet, expected: float, slope: float
 ) -> Scale:
     """Returns the line with this ``slope`` under which the chances of all
     pairs add up to the ``expected`` links, on ``count`` drawn queries."""
-    query, nodes, log_queries, log_count = _sample(lister, count)
+    query, nodes, log_queries, log_count = _sample(lister, count, busy)
     logits = slope * lister.scorer.scores(query, nodes)
     weight = (log_queries + log_count).exp()
     shift = _shift(_asked(lister.past, expected), logits, weight)
@@ -73,7 +74,7 @@ def fit_slope(lister: Lister, count: int, links: EdgeSet) -> float:
     their hits. The distinct ``links`` came after the lister's graph, between
     nodes that it had."""
     past = lister.past
-    query, nodes, log_queries, log_count = _sample(lister, count)
+    query, nodes, log_queries, log_count = _sample(lister, count, links)
     logits = lister.scorer.scores(query, nodes)
     weight = (log_queries + log_count).exp()
     weight *= are_old(past, query.node[:, None], nodes)

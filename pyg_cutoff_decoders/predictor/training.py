@@ -367,13 +367,14 @@ class Training:
         """Returns the map from the model's logits to the log odds of a link
         in the period. The graph has so many distinct links."""
         none, count = self.graph.select(slice(0)), self.plan.scaled
-        expected, slope = self.period.num_links, 1.0
+        expected, slope, busy = self.period.num_links, 1.0, self.graph
         if self._latest is not None:
             # The next period is taken to be as busy as the latest, and to have
             # the same share of links with new nodes, which cannot be listed.
             before, links, *_ = self._latest
             old = links.select(are_old(before.graph, *links.edge_index))
             if len(old) > 0:
+                busy = links
                 expected = len(old) * (expected or len(links)) / len(links)
                 if before.names == self.scorer.names:  # No decoder was added.
                     slope = fit_slope(self.lister(before, none), count, old)
@@ -381,4 +382,6 @@ class Training:
             recent = ages(self.graph) < self.period.horizon
             expected = self.graph.select(recent).link_ids()[1]
         lister = self.lister(self.scorer, none)
-        return fit_scale(lister, count, expected or num_links / 10, slope)
+        return fit_scale(
+            lister, count, busy, expected or num_links / 10, slope
+        )
