@@ -48,7 +48,7 @@ def read_graph(
     edges = as_edge_set(graph, 'graph', num_nodes, directed=directed)
     if edges.node_types and edges.time is None:
         stores = getattr(graph, 'edge_stores', [])
-        if timed := [x._key for x in stores if 'time' in x]:
+        if timed := [x._key for x in stores if {'time', 'edge_time'} & {*x}]:
             raise ValueError(
                 f"'graph' must have times on all of its edge types or on none "
                 f'(got them only on {timed}); give the others the earliest '
