@@ -32,7 +32,7 @@ def race(
     return [statistics.median(mine) for mine in times]
 
 
-def _resident(field: str) -> float:
+def resident_megabytes(field: str) -> float:
     status = Path('/proc/self/status').read_text()
     return int(re.search(rf'{field}:\s+(\d+)', status)[1]) * 1024 / 1e6
 
@@ -48,6 +48,6 @@ def peak_megabytes(function: Callable[[], object], device: str) -> float:
 
     ctypes.CDLL(None).malloc_trim(0)  # Or freed memory would hide new use.
     Path('/proc/self/clear_refs').write_text('5')  # Resets the peak.
-    before = _resident('VmRSS')
+    before = resident_megabytes('VmRSS')
     function()
-    return _resident('VmHWM') - before
+    return resident_megabytes('VmHWM') - before

@@ -2,7 +2,6 @@
 chances."""
 
 import itertools
-import resource
 import time
 
 import numpy as np
@@ -19,6 +18,7 @@ from pyg_cutoff_decoders import (
     top_links,
 )
 
+from .common import peak_megabytes, resident_megabytes
 from .tables import percent, select, table
 
 NAMES = {
@@ -110,17 +110,20 @@ def as_events(rows, typed=True):
 def single_step(root, heuristic):
     train, test = (as_events(read_icews(root, x)) for x in ('train', 'test'))
     events = as_events(read_icews(root, 'train', 'valid', 'test'))
-    start = time.perf_counter()
-    decoder = HistoryDecoder(
-        train, num_relations=RELATIONS, heuristic=heuristic
-    ).set_graph(events)
-    metrics = evaluate_links(decoder, None, test, side='both')
-    return {
-        'mrr': metrics.mrr,
-        'hits': metrics.hits[10],
-        'seconds': time.perf_counter() - start,
-        'bytes': 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
-    }
+    found = {}
+
+    def work():
+        start = time.perf_counter()
+        decoder = HistoryDecoder(
+            train, num_relations=RELATIONS, heuristic=heuristic
+        ).set_graph(events)
+        metrics = evaluate_links(decoder, None, test, side='both')
+        found.update(mrr=metrics.mrr, hits=metrics.hits[10])
+        found['seconds'] = time.perf_counter() - start
+
+    # This is the whole process's peak, without that of an earlier cell.
+    peak_megabytes(work, 'cpu')
+    return found | {'bytes': 1e6 * resident_megabytes('VmHWM')}
 
 
 @table('speed')
