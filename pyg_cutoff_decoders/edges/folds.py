@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from torch import Tensor
 
 from .edge_set import EdgeSet
-from .keys import encode
+from .keys import encode, occurrences
 
 # The share of the events, from the latest back, that periods may end in.
 _USED = 0.65
@@ -57,7 +57,7 @@ def hold_back(
         return
     link, count = graph.link_ids()
     if repeats:  # An undirected row still stays with its reverse.
-        repeat = _occurrences(graph.row_keys(False, typed=True))
+        repeat = occurrences(graph.row_keys(False, typed=True))
         rows, link = encode(link, repeat, len(link)).unique(True, True)
         count = len(rows)
     if count < 2:
@@ -110,13 +110,6 @@ def _periods(
         stop = start_of(stop, min(1, max(step, 0.25))) if fold else start
 
 
-def _occurrences(keys: Tensor) -> Tensor:
-    """Returns how many equal keys precede each key."""
-    ordered, order = keys.sort(stable=True)
-    place = torch.arange(len(keys), device='cpu')
-    return (place - torch.searchsorted(ordered, ordered))[order.argsort()]
-
-
 def _types(graph: EdgeSet) -> Tensor:
     types = graph.edge_type
     return torch.zeros_like(graph.edge_index[0]) if types is None else types
@@ -163,7 +156,7 @@ def _in_pairs(
     is hidden whole, in the fold of the one with the lower ``place``."""
     lone = (hidden & (reverse >= 0) & ~hidden[reverse]).nonzero()[:, 0]
     lone = lone[place[lone].argsort()]
-    surplus = lone[_occurrences(_types(graph)[lone]) >= quota[lone]]
+    surplus = lone[occurrences(_types(graph)[lone]) >= quota[lone]]
     own, other = place[surplus], place[reverse[surplus]]
     added = torch.isin(place, other[own < other])
     return (hidden & ~torch.isin(place, own[own > other])) | added

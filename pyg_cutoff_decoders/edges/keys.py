@@ -66,3 +66,9 @@ def contains(keys: Tensor, queries: Tensor) -> Tensor:
 def difference(keys: Tensor, unwanted: Tensor) -> Tensor:
     """Returns ``keys`` without those in the sorted ``unwanted``."""
     return keys[~contains(unwanted, keys)] if len(unwanted) else keys
+
+
+def occurrences(keys: Tensor) -> Tensor:
+    """Returns how many equal keys precede each key. They may be unsorted."""
+    ordered, order = keys.sort(stable=True)
+    return torch.empty_like(order).index_copy_(0, order, place_in_run(ordered))

@@ -70,11 +70,10 @@ class Seen(NamedTuple):
         graph = self.graph
         if graph is None or (self.repeats and graph.edge_weight is None):
             return []
-        if timed and self.fit is not None:
-            # Leaving later events out of a list would give them away.
-            graph = graph.select(~self.fit.is_later())
-        else:
+        if not timed or self.fit is None:
             return [dislikes(graph) if self.repeats else graph]
+        # Leaving later events out of a list would give them away.
+        graph = graph.select(~self.fit.is_later())
         time, typed = graph.time, graph.edge_type is not None
         assert time is not None
         if self.repeats:

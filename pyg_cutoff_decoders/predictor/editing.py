@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..edges.edge_set import EdgeSet
-from ..edges.keys import contains, difference, encode, union
+from ..edges.keys import contains, difference, encode, occurrences, union
 from ..edges.labels import Labels, Names
 from ..edges.splits import are_edges
 from ..evidence.base import Edit
@@ -169,7 +169,9 @@ def _events(graph: EdgeSet, undirected: bool) -> Tensor:
         return torch.arange(len(graph), device=CPU)
     values = [x for x in (graph.edge_weight, graph.time) if x is not None]
     group = _numbered(graph.row_keys(True), *values)
-    return _numbered(group, _turns(2 * group + torch.lt(*graph.edge_index)))
+    return _numbered(
+        group, occurrences(2 * group + torch.lt(*graph.edge_index))
+    )
 
 
 def _matches(
@@ -199,19 +201,11 @@ def _matches(
     group = _numbered(*columns)
     held, asked = group.split([len(rows), len(links)])
     events = _events(own, undirected)
-    is_first = _turns(events) == 0
+    is_first = occurrences(events) == 0
     held = held[is_first]
-    is_found = _turns(asked) < held.bincount(minlength=len(group))[asked]
-    is_taken = _turns(held) < asked.bincount(minlength=len(group))[held]
+    is_found = occurrences(asked) < held.bincount(minlength=len(group))[asked]
+    is_taken = occurrences(held) < asked.bincount(minlength=len(group))[held]
     return rows[torch.isin(events, events[is_first][is_taken])], is_found
-
-
-def _turns(group: Tensor) -> Tensor:
-    """Returns how many earlier entries equal each one."""
-    ordered, order = group.sort(stable=True)
-    first = torch.searchsorted(ordered, ordered)
-    turns = torch.arange(len(group), device=CPU) - first
-    return torch.empty_like(turns).index_copy_(0, order, turns)
 
 
 def removing(state: State, links: EdgeSet, nodes: Sequence[Tensor]) -> State:
@@ -240,7 +234,7 @@ def removing(state: State, links: EdgeSet, nodes: Sequence[Tensor]) -> State:
     links = links.replace(time=time, directed=not undirected)
     links = in_order(links, state.repeats or old.time is not None)
     events = _events(links, undirected and links.edge_type is None)
-    links = links.select(_turns(events) == 0)
+    links = links.select(occurrences(events) == 0)
     is_found = links.edge_index.new_zeros(len(links), dtype=torch.bool)
 
     @functools.cache
